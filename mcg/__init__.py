@@ -1,0 +1,27 @@
+"""MCG-RTDETR: a small-object detector for drone imagery."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mcg import ops
+    from mcg.data.detections import Detections
+    from mcg.infer.detector import Detector
+    from mcg.model.rtdetr import build_model
+
+__all__ = ["Detections", "Detector", "build_model", "ops"]
+
+# Resolved on first use, so that the command line starts without importing torch.
+_HOMES = {
+    "Detections": "mcg.data.detections",
+    "Detector": "mcg.infer.detector",
+    "build_model": "mcg.model.rtdetr",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("mcg.ops")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'mcg' has no attribute {name!r}")

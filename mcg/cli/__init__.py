@@ -1,0 +1,49 @@
+"""The `mcg` command. Each subcommand is the `run` function of the module with its name."""
+
+import argparse
+import sys
+from importlib import import_module
+
+from mcg.errors import UserError
+
+COMMANDS = {
+    "demo": "generate scenes, then pack, train, score and draw them",
+    "download": "fetch and unpack VisDrone",
+    "stats": "show what a data set holds and what is wrong with it",
+    "pack": "write a data set as WebDataset shards",
+    "train": "train a model, or resume a run",
+    "eval": "score a model or any detector's results",
+    "compare": "put several detectors in one table",
+    "predict": "detect objects in images",
+    "info": "count a model's parameters and FLOPs",
+    "doctor": "check the fused ops on this machine",
+}
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="mcg",
+        usage="mcg COMMAND [options]",
+        description="Train and run MCG-RTDETR, a small-object detector for drone imagery.",
+        epilog="`mcg COMMAND --help` lists a command's options.",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(argv[:1] or ["--help"]).command
+
+    import tyro
+
+    try:
+        tyro.cli(
+            import_module(f"mcg.cli.{command}").run,
+            prog=f"mcg {command}",
+            args=argv[1:],
+            config=(tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes),
+        )
+    except (UserError, OSError) as error:
+        print(f"mcg {command}: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""Label formats, shards and augmentation."""

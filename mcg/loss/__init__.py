@@ -1,0 +1,1 @@
+"""Matching, denoising and the training criterion."""

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import pytest
+
+from mcg.cli import main
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--benchmark", action="store_true", help="run the benchmarks, not the tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    timed = [item for item in items if "benchmarks" in item.path.parts]
+    if config.getoption("--benchmark"):
+        config.hook.pytest_deselected(items=[item for item in items if item not in timed])
+        items[:] = timed
+    else:
+        for item in timed:
+            item.add_marker(pytest.mark.skip(reason="benchmarks run with --benchmark"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Real VisDrone files, which their licence keeps out of this repository."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("no real VisDrone data beside the checkout")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `mcg ...` in this process; returns (status, stdout, stderr)."""
+
+    def run(*arguments):
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
