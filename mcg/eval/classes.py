@@ -1,0 +1,40 @@
+"""Relate a detector's classes to a data set's by name, since their order and ids may differ."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcg.console import notice
+from mcg.data.sample import Classes, Sample
+from mcg.errors import UserError
+
+
+def _plain(name: str) -> str:
+    """Case and separators aside: `Awning tricycle` is `awning-tricycle`."""
+    return re.sub(r"[\s_-]+", "", name.casefold())
+
+
+def positions_in(classes: Classes, own: Classes) -> NDArray[np.int64]:
+    """The position in `classes` of each of a detector's `own` classes, or -1."""
+    # Names need not be unique, so a list that starts like the data's is taken as it is.
+    if own.names[: len(classes)] == classes.names:
+        return np.array([i if i < len(classes) else -1 for i in range(len(own))], np.int64)
+    exact = {name: i for i, name in enumerate(classes.names)}
+    plain = {_plain(name): i for i, name in enumerate(classes.names)}
+    return np.array([exact.get(name, plain.get(_plain(name), -1)) for name in own.names], np.int64)
+
+
+def check_classes(source: str, own: Classes, classes: Classes, samples: Iterable[Sample]) -> None:
+    """Refuse a detector that lacks a labelled class: a zero for it would hide a renamed one."""
+    positions = positions_in(classes, own)
+    labelled = {label for sample in samples for label in sample.labels.tolist()}
+    if lacking := [classes.names[label] for label in sorted(labelled - set(positions.tolist()))]:
+        raise UserError(
+            f"{source}: has no class named {', '.join(map(repr, lacking))}, which the data holds. "
+            f"Its classes are {', '.join(map(repr, own.names))}. Classes are matched by name: "
+            "rename them in the data, or use a detector trained on this data."
+        )
+    if extra := [name for name, i in zip(own.names, positions, strict=True) if i < 0]:
+        notice(f"{source}: not scored, as the data has no such class: {', '.join(extra)}.")

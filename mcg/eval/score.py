@@ -1,0 +1,132 @@
+"""Score detections against labelled images."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from mcg.data.detections import Detections
+from mcg.data.sample import Classes, Sample
+from mcg.errors import UserError
+from mcg.eval import coco, visdrone
+from mcg.eval.curves import rankings
+from mcg.eval.diagnosis import Diagnosis, diagnose
+from mcg.eval.matching import overlapping
+from mcg.eval.tables import Floats, found_of, objects_of
+
+Protocol = Literal["coco", "visdrone"]
+Engine = Literal["numpy", "pycocotools"]
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    name: str
+    id: int
+    objects: int
+    metrics: dict[str, float]  # the protocol's, then precision, recall and F1 at the threshold
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Figures are in percent. One with nothing to measure is NaN here and null in JSON."""
+
+    protocol: Protocol
+    images: int
+    metrics: dict[str, float]  # the protocol's numbers
+    rates: dict[str, float]  # precision, recall and F1 of all boxes at the threshold
+    per_class: list[ClassScores]  # in the order of the data set's classes
+    precision50: Floats  # (classes, 101) precision over recall at IoU 0.5, as fractions
+    diagnosis: Diagnosis
+
+    @property
+    def threshold(self) -> float:
+        """The confidence of best F1: keep detections of this score or more."""
+        return self.diagnosis.threshold
+
+    @property
+    def objects(self) -> int:
+        return sum(one.objects for one in self.per_class)
+
+    def to_json(self) -> dict[str, Any]:
+        names = [one.name for one in self.per_class]
+        return {
+            "protocol": self.protocol,
+            "images": self.images,
+            "objects": self.objects,
+            **_nullable(self.metrics),
+            "threshold": self.threshold,
+            **_nullable(self.rates),
+            "per_class": {
+                one.name if names.count(one.name) == 1 else f"{one.name} ({one.id})": {
+                    "id": one.id,
+                    "objects": one.objects,
+                    **_nullable(one.metrics),
+                }
+                for one in self.per_class
+            },
+            "confusion": self.diagnosis.confusion.tolist(),
+        }
+
+
+def without_images(samples: Iterable[Sample]) -> list[Sample]:
+    """The labels alone: a packed split's samples carry their images' bytes."""
+    return [replace(sample, image=b"") for sample in samples]
+
+
+def score(
+    samples: Iterable[Sample],
+    detections: Sequence[Detections],
+    classes: Classes,
+    protocol: Protocol = "coco",
+    engine: Engine = "numpy",
+) -> Scores:
+    """Score `detections`, which are in the order of `samples`.
+
+    A detection's class is matched to `classes` by name; one that is not among them is not scored.
+    """
+    check_engine(protocol, engine)
+    samples = without_images(samples)
+    if len(samples) != len(detections):
+        raise ValueError(f"{len(samples)} samples, but detections for {len(detections)}")
+    found, objects = found_of(detections, classes), objects_of(samples)
+    image_keys = [sample.name for sample in samples]
+    if protocol == "visdrone":
+        found = found[visdrone.outside_ignored_regions(found, samples)]
+        objects = objects[visdrone.outside_ignored_regions(objects, samples) & ~objects.crowd]
+
+    pairs = overlapping(found, objects)
+    if engine == "pycocotools":
+        from mcg.eval import reference
+
+        figures = reference.evaluate(found, objects, image_keys, len(classes))
+    else:
+        evaluate = {"coco": coco.evaluate, "visdrone": visdrone.evaluate}[protocol]
+        ranked = rankings(found, image_keys, len(classes))
+        figures = evaluate(found, objects, pairs.of_one_class(found, objects), ranked)
+    diagnosis = diagnose(found, objects, pairs, len(classes))
+
+    per_class = [
+        ClassScores(
+            name,
+            classes.ids[k],
+            int(diagnosis.confusion[k].sum()),
+            _percent({metric: v[k] for metric, v in figures.by_class.items()} | diagnosis.rates(k)),
+        )
+        for k, name in enumerate(classes.names)
+    ]
+    metrics = _percent({metric: figures.mean(metric) for metric in figures.by_class})
+    rates = _percent(diagnosis.rates())
+    return Scores(protocol, len(samples), metrics, rates, per_class, figures.precision50, diagnosis)
+
+
+def check_engine(protocol: Protocol, engine: Engine) -> None:
+    if engine == "pycocotools" and protocol != "coco":
+        raise UserError(f"pycocotools has no {protocol} protocol. Leave --engine out.")
+
+
+def _percent(fractions: dict[str, float]) -> dict[str, float]:
+    return {name: 100 * float(value) for name, value in fractions.items()}
+
+
+def _nullable(figures: dict[str, float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(value) else value for name, value in figures.items()}

@@ -1,0 +1,97 @@
+"""A split's objects and detections as flat tables, so that scoring needs no loop over boxes.
+
+Both protocols define their arithmetic on `xywh` (left, top, width, height), so the tables hold it.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcg.data.detections import Detections
+from mcg.data.sample import Classes, Sample
+from mcg.eval.classes import positions_in
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+def to_xywh(xyxy: NDArray[np.floating]) -> Floats:
+    xywh = np.array(xyxy, dtype=np.float64).reshape(-1, 4)
+    # Rounding recovers the width that a file gave: (220.97 + 21.5) - 220.97 is not 21.5, and the
+    # difference decides exact ties with a threshold.
+    xywh[:, 2:] = np.round(xywh[:, 2:] - xywh[:, :2], 9)
+    return xywh
+
+
+def to_xyxy(xywh: Floats) -> Floats:
+    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Rows are grouped by image, in the samples' order."""
+
+    images: Ints  # (N,) positions in the samples
+    xywh: Floats  # (N, 4)
+    labels: Ints  # (N,) positions in the data set's classes; -1 for any other class
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, keep: slice | NDArray[Any]) -> Self:
+        return type(self)(*(getattr(self, column.name)[keep] for column in fields(self)))
+
+    def rows_of(self, image: int) -> slice:
+        return slice(*np.searchsorted(self.images, [image, image + 1]))
+
+
+@dataclass(frozen=True)
+class Objects(Boxes):
+    areas: Floats  # (N,) decide small, medium and large
+    crowd: Flags  # (N,) COCO's crowd boxes: they absorb detections and cannot be missed
+
+
+@dataclass(frozen=True)
+class Found(Boxes):
+    """Detections, best first within each image."""
+
+    scores: Floats  # (N,)
+
+
+def objects_of(samples: Sequence[Sample]) -> Objects:
+    xywh = to_xywh(_join((sample.xyxy for sample in samples), np.float64))
+    return Objects(
+        np.repeat(np.arange(len(samples)), [len(sample.labels) for sample in samples]),
+        xywh,
+        _join((sample.labels for sample in samples), np.int64),
+        xywh[:, 2] * xywh[:, 3],
+        np.zeros(len(xywh), bool),
+    )
+
+
+def found_of(detections: Sequence[Detections], classes: Classes) -> Found:
+    positions = {own: positions_in(classes, own) for own in {one.classes for one in detections}}
+    found = Found(
+        np.repeat(np.arange(len(detections)), [len(one) for one in detections]),
+        to_xywh(_join((one.xyxy for one in detections), np.float64)),
+        _join((positions[one.classes][one.labels] for one in detections if len(one)), np.int64),
+        _join((one.scores for one in detections), np.float64),
+    )
+    return found[np.lexsort((-found.scores, found.images))]
+
+
+def rank_in_group(groups: Ints) -> Ints:
+    """For each row, the number of earlier rows in the same group."""
+    order = np.argsort(groups, kind="stable")
+    ordered = groups[order]
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
+    return ranks
+
+
+def _join(arrays: Iterable[NDArray[Any]], dtype: type) -> NDArray[Any]:
+    return np.concatenate([np.zeros(0, dtype), *(array.ravel() for array in arrays)], dtype=dtype)
