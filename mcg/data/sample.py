@@ -23,6 +23,13 @@ class Sample:
     labels: NDArray[np.int64]  # (N,) positions in the data set's classes
     ignored_xyxy: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 4)))
 
+    # The rest matters to scoring only.
+    # Boxes that absorb detections of their class: COCO's `iscrowd`, VisDrone's score 0.
+    crowd_xyxy: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 4)))
+    crowd_labels: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    areas: NDArray[np.float64] | None = None  # (N,) COCO's `area`; None means width × height
+    image_id: int | str | None = None  # COCO's, by which results files name the image
+
 
 @dataclass(frozen=True)
 class Classes:

@@ -1,0 +1,105 @@
+"""Opening a data set without being told its format."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from mcg.console import notice
+from mcg.data.formats import visdrone
+from mcg.data.formats.base import Found
+from mcg.data.formats.layout import Tree, split_name
+from mcg.data.sample import Classes
+from mcg.data.shard_format import INDEX, encode_labels
+from mcg.data.shard_reader import ShardSplit, damaged, read_index
+from mcg.data.split import UNNAMED, Split
+from mcg.data.store import Store
+from mcg.errors import UserError
+
+__all__ = ["Dataset", "Split", "open_dataset"]
+
+_FIRST = ("train", "val")
+
+
+class Dataset:
+    """Classes and named splits. Labels are read when a split is used."""
+
+    def __init__(self, path: Path, found: Found) -> None:
+        self.path, self.format, self._classes = path, found.format, found.classes
+        order = sorted(found.splits, key=lambda name: (name not in _FIRST, name))
+        self.splits: Mapping[str, Split] = {name: found.splits[name] for name in order}
+
+    @property
+    def packed(self) -> bool:
+        return self.format == "shards"
+
+    @cached_property
+    def classes(self) -> Classes:
+        return self._classes()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when the data does.
+
+        Shards record theirs, which covers every byte. Loose files get one from their labels and
+        the lengths of their images.
+        """
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for name, split in self.splits.items():
+            digest.update(name.encode())
+            for sample in split:
+                assert isinstance(sample.image, Path)
+                length = sample.image.stat().st_size if sample.image.exists() else 0
+                digest.update(encode_labels(sample) + str(length).encode())
+        return digest.hexdigest()
+
+    def split(self, name: str) -> Split:
+        """The split called `name`. Where there is only one, it also answers to "val"."""
+        wanted = name if name in self.splits else split_name(name) or name
+        if wanted in self.splits:
+            return self.splits[wanted]
+        only, *others = self.splits.values()
+        if others or not (wanted == "val" or only.name == UNNAMED):
+            raise UserError(f"{self.path}: no split {name!r}. It has: {', '.join(self.splits)}.")
+        if only.name != UNNAMED:
+            notice(f"{self.path} holds only the split {only.name}; using that.")
+        return only
+
+
+def open_dataset(path: Path | str) -> Dataset:
+    """Open a folder of shards, a root that holds splits, or one split."""
+    # Not resolved: a link's own name may be what says which split it is.
+    path = Path(os.path.normpath(Path(path).expanduser().absolute()))
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder.")
+    folder = path.parent if path.name == INDEX else path
+    if folder.is_dir() and (dataset := _open_shards(folder)):
+        return dataset
+    return Dataset(path, _find_labels(path))
+
+
+def _find_labels(path: Path) -> Found:
+    tree = Tree(path)
+    for reader in (visdrone,):
+        if found := reader.find(tree):
+            return found
+    raise UserError(f"{path}: found no labels.")
+
+
+def _open_shards(folder: Path) -> Dataset | None:
+    store = Store(folder)
+    index = read_index(store)
+    if index is None:
+        return None
+    try:
+        classes = Classes(
+            tuple(entry["name"] for entry in index["classes"]),
+            tuple(entry["id"] for entry in index["classes"]),
+        )
+        splits = {name: ShardSplit(store, name, entry) for name, entry in index["splits"].items()}
+        dataset = Dataset(folder, Found("shards", lambda: classes, splits))
+        dataset.fingerprint = index["fingerprint"]
+    except (KeyError, TypeError) as error:
+        raise damaged(store, INDEX, f"is incomplete ({error})") from None
+    return dataset

@@ -1,0 +1,138 @@
+"""Packing a data set into shards."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+from mcg.console import notice, track
+from mcg.data.dataset import Dataset, open_dataset
+from mcg.data.formats.base import RawSplit
+from mcg.data.images import load_image, read_header
+from mcg.data.parallel import parallel_map
+from mcg.data.problems import Problems
+from mcg.data.sample import Sample
+from mcg.data.shard_format import FORMAT, INDEX, VERSION
+from mcg.data.shard_writer import Record, SplitWriter
+from mcg.data.split import UNNAMED, Split
+from mcg.errors import UserError
+from mcg.files import atomic_folder
+
+VALIDATION_SHARE = 0.1
+DEFAULT_QUALITY = 90
+
+
+class _Selection(NamedTuple):
+    """The samples that go into one packed split, in order."""
+
+    source: Split
+    positions: list[int]
+    problems: Problems
+
+
+def pack(
+    data: Path, out: Path, *, max_side: int | None = None, quality: int | None = None
+) -> Dataset:
+    """Write `data` as shards in the new folder `out`, which appears whole or not at all.
+
+    Images keep their bytes unless their long side is over `max_side` or a `quality` is given.
+    """
+    if max_side is not None and max_side < 32:
+        raise UserError(f"--max-side {max_side}: give 32 or more pixels.")
+    if quality is not None and not 1 <= quality <= 100:
+        raise UserError(f"--quality {quality}: give a JPEG quality from 1 to 100.")
+    dataset = open_dataset(data)
+    classes = [
+        {"id": number, "name": name}
+        for number, name in zip(dataset.classes.ids, dataset.classes.names, strict=True)
+    ]
+    with atomic_folder(Path(out)) as folder:
+        splits: dict[str, Any] = {}
+        for name, selection in _select(dataset).items():
+            writer = SplitWriter(folder, name)
+            records = _records(selection, max_side, quality)
+            writer.write(track(records, f"Packing {name}", len(selection.positions)))
+            splits[name] = writer.entry(selection.problems)
+            for line in selection.problems.lines(name):
+                notice(line)
+        content = [classes, {name: split["sha256"] for name, split in splits.items()}]
+        index = {
+            "format": FORMAT,
+            "version": VERSION,
+            "fingerprint": hashlib.sha256(json.dumps(content).encode()).hexdigest(),
+            "source_format": dataset.format,
+            "max_side": max_side,
+            "quality": quality,
+            "classes": classes,
+            "splits": splits,
+        }
+        (folder / INDEX).write_text(json.dumps(index, indent=1) + "\n")
+    return open_dataset(out)
+
+
+def _select(dataset: Dataset) -> dict[str, _Selection]:
+    plan = {
+        name: _Selection(split, list(range(len(split))), split.known_problems())
+        for name, split in dataset.splits.items()
+    }
+    pool = next((name for name in ("train", "trainval", UNNAMED) if name in plan), None)
+    if pool is None or (pool != "train" and "val" in plan):
+        return plan
+    train = plan.pop(pool)
+    # Neighbouring files are frames of one flight, and training shuffles only so far.
+    train.positions.sort(key=_lot)
+    if "val" not in plan and (held := _hold_out(train.source)):
+        notice(
+            f"{dataset.path} has no validation split: holding out {len(held):,} of its "
+            f"{len(train.source):,} training images, the same ones every time."
+        )
+        plan["val"] = _Selection(train.source, sorted(held), Problems())
+        train.positions[:] = [position for position in train.positions if position not in held]
+    return {"train": train, **plan}
+
+
+def _hold_out(split: Split) -> set[int]:
+    names = split.entries if isinstance(split, RawSplit) else split
+    # Roboflow calls its augmented copies of one image NAME.rf.HASH; they stay on one side.
+    origins = [item.name.partition(".rf.")[0] for item in names]
+    drawn = sorted(set(origins), key=_lot)
+    count = max(1, round(VALIDATION_SHARE * len(drawn))) if len(drawn) > 1 else 0
+    held = set(drawn[:count])
+    return {position for position, origin in enumerate(origins) if origin in held}
+
+
+def _lot(item: int | str) -> bytes:
+    """A random sort key that no version of Python or NumPy will change."""
+    return hashlib.sha256(ascii(item).encode()).digest()[:8]
+
+
+def _records(selection: _Selection, max_side: int | None, quality: int | None) -> Iterator[Record]:
+    def prepare(position: int) -> tuple[Record, Problems]:
+        problems = Problems()
+        sample = selection.source.read(position, problems)
+        return Record.of(sample, *_stored_image(sample, max_side, quality)), problems
+
+    for record, problems in parallel_map(prepare, selection.positions):
+        selection.problems.update(problems)
+        yield record
+
+
+def _stored_image(sample: Sample, max_side: int | None, quality: int | None) -> tuple[bytes, str]:
+    """The bytes to store and their extension."""
+    source = sample.image
+    header = read_header(source, sample.name)
+    scale = min(1, max_side / max(header.size)) if max_side else 1
+    if scale == 1 and quality is None:
+        # The smallest decoding still reads every byte, so a broken file stops here, by name.
+        load_image(source, sample.name, at_least=(1, 1))
+        return source if isinstance(source, bytes) else source.read_bytes(), header.extension
+    width, height = (max(1, round(side * scale)) for side in header.size)
+    image = load_image(source, sample.name, at_least=(width, height))
+    encoded = io.BytesIO()
+    image = image.resize((width, height), Image.Resampling.BICUBIC)
+    image.save(encoded, "JPEG", quality=quality or DEFAULT_QUALITY)
+    return encoded.getvalue(), "jpg"

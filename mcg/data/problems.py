@@ -1,0 +1,59 @@
+"""What was odd in a split's labels, and what became of it. Nothing is left out uncounted."""
+
+from collections import Counter
+from enum import Enum
+from typing import Any
+
+EXAMPLES = 3
+
+
+class Problem(Enum):
+    EMPTY_BOX = "boxes with no width or height, left out"
+    OUTSIDE_BOX = "boxes wholly outside their image, left out"
+    PARTLY_OUTSIDE_BOX = "boxes partly outside their image, kept"
+    DUPLICATE_BOX = "exact repeats of a box, kept"
+    OTHERS_BOX = "boxes of VisDrone's category 11 (others), left out"
+    ORPHAN_BOX = "boxes of an image that the file does not list, left out"
+    MISSING_IMAGE = "labelled or listed images that are missing, left out"
+    LABELS_ONLY = "images known by their labels alone, good for scoring results only"
+    UNLABELLED_IMAGE = "images without labels, left out"
+    BACKGROUND_IMAGE = "images without a label file, kept as background"
+    TURNED_LABELS = "images labelled before their EXIF rotation, boxes turned upright"
+
+
+class Problems:
+    """A count of each kind, with the first few places where it was met."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Problem] = Counter()
+        self.examples: dict[Problem, list[str]] = {}
+
+    def add(self, kind: Problem, *places: str, count: int = 1) -> None:
+        self.counts[kind] += count
+        self.examples[kind] = [*self.examples.get(kind, []), *places][:EXAMPLES]
+
+    def update(self, other: "Problems") -> None:
+        for kind, count in other.counts.items():
+            self.add(kind, *other.examples[kind], count=count)
+
+    def lines(self, split: str) -> list[str]:
+        return [
+            f"{split}: {kind.value}: {self.counts[kind]:,} (first: {self.examples[kind][0]})"
+            for kind in Problem
+            if kind in self.counts
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            kind.name.lower(): {"count": self.counts[kind], "examples": self.examples[kind]}
+            for kind in Problem
+            if kind in self.counts
+        }
+
+    @classmethod
+    def from_json(cls, found: dict[str, Any]) -> "Problems":
+        problems = cls()
+        for kind in Problem:
+            if entry := found.get(kind.name.lower()):
+                problems.add(kind, *entry["examples"], count=entry["count"])
+        return problems

@@ -1,0 +1,53 @@
+"""A split: samples read one at a time, by position."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import overload
+
+from mcg.console import notice
+from mcg.data.problems import Problems
+from mcg.data.sample import Sample
+
+UNNAMED = "all"  # the only split of a data set that does not say what it is for
+
+
+class Split(Sequence[Sample]):
+    name: str
+    _reported = False
+
+    @abstractmethod
+    def read(self, position: int, problems: Problems) -> Sample:
+        """The sample at `position`. What is odd in its labels is added to `problems`."""
+
+    @abstractmethod
+    def known_problems(self) -> Problems:
+        """A fresh count of the problems that are known without reading any sample."""
+
+    @cached_property
+    def most_objects(self) -> int:
+        return max((len(sample.labels) for sample in self), default=0)
+
+    @property
+    def shard_sizes(self) -> Sequence[int]:
+        """The lengths of the runs of samples that are stored together."""
+        return [len(self)]
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Sample]: ...
+    def __getitem__(self, index: int | slice) -> Sample | list[Sample]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        return self.read(range(len(self))[index], Problems())
+
+    def __iter__(self) -> Iterator[Sample]:
+        """Yield every sample. The first whole pass ends by showing the problems that it met."""
+        problems = self.known_problems()
+        for position in range(len(self)):
+            yield self.read(position, problems)
+        if not self._reported:
+            self._reported = True
+            for line in problems.lines(self.name):
+                notice(line)
