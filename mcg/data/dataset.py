@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from mcg.console import notice
-from mcg.data.formats import visdrone
+from mcg.data.formats import coco, visdrone, voc, yolo
 from mcg.data.formats.base import Found
 from mcg.data.formats.layout import Tree, split_name
+from mcg.data.formats.yolo_config import YAML_SUFFIXES
 from mcg.data.sample import Classes
 from mcg.data.shard_format import INDEX, encode_labels
 from mcg.data.shard_reader import ShardSplit, damaged, read_index
@@ -34,9 +35,9 @@ class Dataset:
     def packed(self) -> bool:
         return self.format == "shards"
 
-    @cached_property
+    @property
     def classes(self) -> Classes:
-        return self._classes()
+        return self._classes if isinstance(self._classes, Classes) else self._classes.classes
 
     @cached_property
     def fingerprint(self) -> str:
@@ -80,11 +81,25 @@ def open_dataset(path: Path | str) -> Dataset:
 
 
 def _find_labels(path: Path) -> Found:
-    tree = Tree(path)
-    for reader in (visdrone,):
-        if found := reader.find(tree):
-            return found
-    raise UserError(f"{path}: found no labels.")
+    found = None
+    if path.is_dir():
+        tree = Tree(path)
+        if any(file.endswith("-000000.idx") and "/" not in file for file in tree.files):
+            raise damaged(Store(path), INDEX, "is missing or empty")
+        # Where a folder holds a conversion beside the original, the richer format comes first.
+        readers = (visdrone.find, yolo.find_configured, coco.find, voc.find, yolo.find)
+        found = next(filter(None, (find(tree) for find in readers)), None)
+    elif path.suffix.lower() == ".json":
+        found = coco.find_file(path)
+    elif path.suffix.lower() in YAML_SUFFIXES:
+        found = yolo.find_file(path) or yolo.find(Tree(path.parent))
+    if found is None:
+        raise UserError(
+            f"{path}: found no images with labels. Name a folder of shards, or an unpacked data "
+            "set: VisDrone (images/ and annotations/), COCO JSON, YOLO (data.yaml, or images/ "
+            "and labels/) or Pascal VOC XML."
+        )
+    return found
 
 
 def _open_shards(folder: Path) -> Dataset | None:
@@ -98,7 +113,7 @@ def _open_shards(folder: Path) -> Dataset | None:
             tuple(entry["id"] for entry in index["classes"]),
         )
         splits = {name: ShardSplit(store, name, entry) for name, entry in index["splits"].items()}
-        dataset = Dataset(folder, Found("shards", lambda: classes, splits))
+        dataset = Dataset(folder, Found("shards", classes, splits))
         dataset.fingerprint = index["fingerprint"]
     except (KeyError, TypeError) as error:
         raise damaged(store, INDEX, f"is incomplete ({error})") from None

@@ -55,8 +55,8 @@ def draw_boxes(
     pen = ImageDraw.Draw(canvas)
     font = _font(max(11, round(max(canvas.size) / 110)))
     line = max(1, round(max(canvas.size) / 1200))
-    boxes = np.asarray(xyxy, np.float64).reshape(-1, 4)
-    boxes = np.nan_to_num(boxes).clip(0, canvas.size * 2).round().astype(np.int64)
+    exact = np.asarray(xyxy, np.float64).reshape(-1, 4)
+    boxes = np.nan_to_num(exact).clip(0, canvas.size * 2).round().astype(np.int64)
     classes: list[int] = np.asarray(labels, np.int64).tolist()
     colour = {c: class_colour(c) if colours is None else colours[c] for c in set(classes)}
 

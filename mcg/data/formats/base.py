@@ -1,7 +1,8 @@
 """What all readers share: pairing images with labels, and checking boxes against the image."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcg.data.formats.layout import Part, key_of, names_of
-from mcg.data.formats.text import check_object_count
+from mcg.data.formats.text import check_object_count, number
 from mcg.data.images import SIDEWAYS, Header, read_header
 from mcg.data.problems import EXAMPLES, Problem, Problems
 from mcg.data.sample import Classes, Sample
@@ -22,11 +23,22 @@ IGNORED = -1  # the label of a region in which nothing is scored
 _OVERHANG = 0.01  # px; a box that crosses the border by less was only rounded
 
 
+class Vocabulary(ABC):
+    """Classes that take reading to know, and are therefore collected when first asked for."""
+
+    @abstractmethod
+    def collect(self) -> Classes: ...
+
+    @cached_property
+    def classes(self) -> Classes:
+        return self.collect()
+
+
 class Found(NamedTuple):
-    """A reader's answer. Classes come on demand, since some formats must read labels for them."""
+    """A reader's answer."""
 
     format: str
-    classes: Callable[[], Classes]
+    classes: Classes | Vocabulary
     splits: Mapping[str, Split]
 
 
@@ -158,7 +170,21 @@ class PairedSplit(RawSplit):
         for label in self.part.labels:
             if label not in owners:
                 problems.add(Problem.MISSING_IMAGE, str(self.root / label))
+        for place in self.part.missing:
+            problems.add(Problem.MISSING_IMAGE, place)
         return entries if owners else []
+
+
+def declared_size(width: object, height: object, place: str) -> tuple[int, int] | None:
+    """The size that a label file gives its image. Tools write 0 or nothing for an unknown one."""
+    size = round(number(width or 0, place)), round(number(height or 0, place))
+    return size if min(size) > 0 else None
+
+
+def distinct(names: dict[int, str]) -> dict[int, str]:
+    """Tell classes of one name apart by their ids, since scores are listed by name."""
+    uses = Counter(names.values())
+    return {key: name if uses[name] == 1 else f"{name} ({key})" for key, name in names.items()}
 
 
 def _check(

@@ -23,7 +23,9 @@ LABEL_FOLDERS = frozenset({"annotations", "labels", "xmls"})
 ROLE_FOLDERS = IMAGE_FOLDERS | LABEL_FOLDERS
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
-_NOT_LABELS = re.compile(r"(^|/)(readme[^/]*|licen[cs]e\.txt|classes\.txt)$", re.IGNORECASE)
+_NOT_LABELS = re.compile(
+    r"(^|/)(readme[^/]*|licen[cs]e\.txt|classes\.txt|.*\.aux\.xml)$", re.IGNORECASE
+)
 _SPLIT = re.compile(
     r"(?:^|[-_ .])(trainval|train|val|test[-_ ]?dev|test[-_ ]?challenge|test)(?:ing|id|idation)?"
     r"(?:[-_ .]?(?:\d+|set|data|images|labels|annotations|coco))*$"
@@ -35,6 +37,11 @@ def split_name(name: str) -> str | None:
     """The plain name of `valid`, `val2017`, `VisDrone2019-DET-val` and the like, or None."""
     match = _SPLIT.search(name.lower())
     return re.sub(r"test[-_ ]?(?=\w)", "test-", match[1]) if match else None
+
+
+def split_of(file: str) -> str | None:
+    """The split whose folder a file is in. The innermost decides: drone-test/train/ is train."""
+    return next(filter(None, map(split_name, reversed(file.split("/")[:-1]))), None)
 
 
 def key_of(file: str) -> str:
@@ -56,7 +63,7 @@ def names_of(images: Sequence[str], root: Path) -> list[str]:
     """Sample names, from the folder of the split's images: `mcg predict` on it gives the same."""
     if not images:
         return []
-    paths = [os.path.normpath(f"{root}/{image}") for image in images]
+    paths = [os.path.normpath(root / image) for image in images]
     common = Path(os.path.commonpath({path.rpartition("/")[0] or "." for path in paths}))
     base = next(
         (
@@ -76,6 +83,12 @@ class Part:
     root: Path
     images: Sequence[str]
     labels: Sequence[str]
+    missing: Sequence[str] = ()  # places that list an image which is not there
+
+    @property
+    def paired(self) -> bool:
+        """Whether any label file has an image."""
+        return not set(map(key_of, self.labels)).isdisjoint(map(key_of, self.images))
 
 
 class Tree:
@@ -112,7 +125,7 @@ class Tree:
             if not labels:
                 places = {image.rpartition("/")[0] for image in images}
                 labels = [file for file in candidates if file.rpartition("/")[0] in places]
-                if set(map(key_of, labels)).isdisjoint(map(key_of, images)):
+                if not Part(self.root, images, labels).paired:
                     labels = []  # notes and lists
             parts[name] = Part(self.root, images, labels)
         rest = parts.pop(UNNAMED, None)
@@ -124,9 +137,7 @@ class Tree:
     def _by_split(self) -> dict[str, list[str]]:
         groups = defaultdict(list)
         for file in self.files:
-            # The innermost name decides: drone-test/train/ is a training split.
-            names = map(split_name, reversed(file.split("/")[:-1]))
-            groups[next(filter(None, names), UNNAMED)].append(file)
+            groups[split_of(file) or UNNAMED].append(file)
         return groups
 
 

@@ -1,6 +1,7 @@
 """Reading label files, with messages that name the file and the line."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,15 +20,24 @@ def read_bytes(file: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
 
 def read_lines(file: Path) -> Iterator[tuple[str, str]]:
     """Yield the place ("file:line") and the text of each line that is not blank."""
-    content = read_bytes(file)
     try:
-        text = content.decode("utf-8-sig")
+        text = read_bytes(file).decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{file}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
+        raise not_text(file, error) from None
     for line, row in enumerate(text.splitlines(), 1):
         if row := row.strip():
             yield f"{file}:{line}", row
+
+
+def not_text(file: Path, error: UnicodeDecodeError) -> UserError:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return UserError(f"{file}:{line}: not UTF-8 text. Save the file as UTF-8.")
+
+
+def begins_like(file: Path, signature: re.Pattern[bytes]) -> bool:
+    """Whether `signature` is in the first 64 KiB, which tells labels from stray files."""
+    with file.open("rb") as stream:
+        return signature.search(stream.read(2**16)) is not None
 
 
 def fields(row: str) -> list[str]:
@@ -52,6 +62,12 @@ def number(value: object, place: str) -> float:
     if not math.isfinite(result):
         raise UserError(f"{place}: expected a number like 12 or 0.5, found {repr(value)[:60]}.")
     return result
+
+
+def whole_number(value: object, place: str) -> int:
+    if not (result := number(value, place)).is_integer():
+        raise UserError(f"{place}: expected a whole number, found {value}.")
+    return int(result)
 
 
 def check_object_count(count: int, place: str) -> None:

@@ -55,7 +55,7 @@ def find(tree: Tree) -> Found | None:
         parts = tree.parts(".txt", [folder])
         if any(_is_visdrone(part) for part in parts.values() if part.labels):
             splits = {name: VisDroneSplit(name, part) for name, part in labelled(parts).items()}
-            return Found("visdrone", lambda: CLASSES, splits)
+            return Found("visdrone", CLASSES, splits)
     return None
 
 
@@ -68,4 +68,4 @@ def _is_visdrone(part: Part) -> bool:
                 votes += 1 if len(row) in (6, 8) and max(row[2:4]) > 1 else -1
         except UserError:
             continue  # reported when its split is read
-    return votes > 0 or (is_inside(part.labels[0], ["annotations"]) and votes == 0)
+    return votes > 0 or (votes == 0 and is_inside(part.labels[0], ["annotations"]) and part.paired)

@@ -1,0 +1,78 @@
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from mcg.console import notice
+from mcg.errors import UserError
+
+
+def run(
+    data: Path, /, json: bool = False, out: Path | None = None, size: int = 640, queries: int = 300
+) -> None:
+    """Show what a data set holds and what is wrong with it.
+
+    Args:
+        data: A folder of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
+        json: Print one JSON object instead of tables.
+        out: A folder for plots and sheets of labelled samples.
+        size: The training size: objects are measured with their image's long side at this.
+        queries: The most objects that the model can find in one image.
+    """
+    from mcg.data.dataset import open_dataset
+    from mcg.data.stats import TINY, measure
+
+    if min(size, queries) < 1:
+        raise UserError("--size and --queries must be 1 or more.")
+    stats = measure(open_dataset(data), size, queries)
+    report = stats.to_json()
+    if json:
+        print(dumps(report))
+    else:
+        print(f"{data} ({report['format']})")
+        Console(markup=False, emoji=False, highlight=False).print(_table(report, TINY))
+        lines = [
+            line for name, split in stats.splits.items() for line in split.problems.lines(name)
+        ]
+        print("\n".join(lines) or "No problems found.")
+    if out:
+        from mcg.data.stats_pictures import save_pictures
+
+        notice(f"Wrote {', '.join(map(str, save_pictures(stats, out)))}")
+    elif not json:
+        notice("Add --out DIR for plots and sheets of labelled samples.")
+
+
+def _table(report: dict[str, Any], tiny: int) -> Table:
+    splits = report["splits"]
+    rows = {
+        "images": "images",
+        "images_without_objects": "  without objects",
+        "smallest_image": "  smallest",
+        "largest_image": "  largest",
+        "boxes": "objects",
+        "median_object_px": f"  median size at {report['size']}, px",
+        "tiny_object_percent": f"  under {tiny} px, %",
+        "mean_objects": "  mean in an image",
+        "most_objects": "  most in an image",
+        "images_over_queries": f"images with over {report['queries']} objects",
+        "recall_ceiling_percent": "  highest recall possible, %",
+        "ignored_regions": "ignored regions",
+        "crowd_boxes": "crowd boxes",
+    }
+    table = Table("", *(Column(name, justify="right") for name in splits), box=box.HORIZONTALS)
+    for key, title in rows.items():
+        table.add_row(title, *(_cell(split[key]) for split in splits.values()))
+    table.add_section()
+    for name in next(iter(splits.values()))["classes"]:
+        table.add_row(name, *(_cell(split["classes"][name]) for split in splits.values()))
+    return table
+
+
+def _cell(value: list[int] | float | None) -> str:
+    if isinstance(value, list):
+        return "×".join(map(str, value))
+    return "-" if value is None else f"{value:,}"

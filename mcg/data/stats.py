@@ -1,0 +1,113 @@
+"""What a data set holds, and what is wrong with it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcg.console import track
+from mcg.data.dataset import Dataset
+from mcg.data.images import load_image
+from mcg.data.parallel import parallel_map
+from mcg.data.problems import Problem, Problems
+from mcg.data.sample import Sample
+from mcg.data.split import Split
+
+TINY = 8  # px; one cell of a stride-8 feature map
+
+
+@dataclass(frozen=True)
+class SplitStats:
+    class_counts: NDArray[np.int64]  # (classes,)
+    objects: NDArray[np.int64]  # (images,)
+    object_sizes: NDArray[np.float32]  # (boxes,) √(width × height) at the training size
+    image_sizes: NDArray[np.int64]  # (images, 2) width, height
+    ignored_regions: int
+    crowd_boxes: int
+    problems: Problems
+
+
+@dataclass(frozen=True)
+class Stats:
+    dataset: Dataset
+    size: int  # the long side at which objects are measured
+    queries: int
+    splits: dict[str, SplitStats]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": self.dataset.format,
+            "size": self.size,
+            "queries": self.queries,
+            "splits": {name: self._summary(split) for name, split in self.splits.items()},
+        }
+
+    def _summary(self, split: SplitStats) -> dict[str, Any]:
+        boxes, pixels = int(split.objects.sum()), split.image_sizes.prod(1)
+        return {
+            "images": len(split.objects),
+            "boxes": boxes,
+            "classes": dict(
+                zip(self.dataset.classes.names, split.class_counts.tolist(), strict=True)
+            ),
+            "images_without_objects": int((split.objects == 0).sum()),
+            "ignored_regions": split.ignored_regions,
+            "crowd_boxes": split.crowd_boxes,
+            "smallest_image": split.image_sizes[pixels.argmin()].tolist(),
+            "largest_image": split.image_sizes[pixels.argmax()].tolist(),
+            "median_object_px": round(float(np.median(split.object_sizes)), 2) if boxes else None,
+            "tiny_object_percent": _percent((split.object_sizes < TINY).sum(), boxes),
+            "mean_objects": round(float(split.objects.mean()), 2),
+            "most_objects": int(split.objects.max()),
+            "images_over_queries": int((split.objects > self.queries).sum()),
+            "recall_ceiling_percent": _percent(split.objects.clip(0, self.queries).sum(), boxes),
+            "problems": split.problems.to_json(),
+        }
+
+
+def measure(dataset: Dataset, size: int = 640, queries: int = 300) -> Stats:
+    """Read every label and decode every image, so that whatever passes here also packs."""
+    classes = len(dataset.classes)
+    splits = {name: _measure(split, classes, size) for name, split in dataset.splits.items()}
+    return Stats(dataset, size, queries, splits)
+
+
+def _measure(split: Split, classes: int, size: int) -> SplitStats:
+    problems = split.known_problems()
+    has_images = Problem.LABELS_ONLY not in problems.counts
+
+    def read(position: int) -> tuple[Sample, Problems]:
+        found = Problems()
+        sample = split.read(position, found)
+        if has_images and isinstance(sample.image, Path):  # packed ones passed when packed
+            load_image(sample.image, at_least=(1, 1))
+        return sample, found
+
+    class_counts = np.zeros(classes, np.int64)
+    object_sizes, image_sizes = [], []
+    ignored = crowd = 0
+    samples = parallel_map(read, range(len(split)))
+    for sample, found in track(samples, f"Reading {split.name}", len(split)):
+        problems.update(found)
+        class_counts += np.bincount(sample.labels, minlength=classes)
+        areas = (sample.xyxy[:, 2:] - sample.xyxy[:, :2]).prod(1)
+        scale = size / max(sample.width, sample.height)
+        object_sizes.append((np.sqrt(areas) * scale).astype(np.float32))
+        image_sizes.append((sample.width, sample.height))
+        ignored += len(sample.ignored_xyxy)
+        crowd += len(sample.crowd_xyxy)
+    return SplitStats(
+        class_counts=class_counts,
+        objects=np.array([len(sizes) for sizes in object_sizes]),
+        object_sizes=np.concatenate(object_sizes),
+        image_sizes=np.array(image_sizes),
+        ignored_regions=ignored,
+        crowd_boxes=crowd,
+        problems=problems,
+    )
+
+
+def _percent(part: Any, whole: int) -> float | None:
+    return round(100 * float(part) / whole, 2) if whole else None
