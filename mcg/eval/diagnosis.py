@@ -55,7 +55,7 @@ def diagnose(found: Found, objects: Objects, pairs: Pairs, classes: int) -> Diag
     unseen[mistaken[mistaken >= 0]] = False
     confusion = np.zeros((classes + 1, classes + 1), np.int64)
     np.add.at(confusion, (true_labels[kept], found.labels[kept]), 1)
-    np.add.at(confusion, (objects.labels[unseen], classes), 1)
+    confusion[:-1, -1] = np.bincount(objects.labels[unseen], minlength=classes)
     return Diagnosis(threshold, found[hits], found[false_alarms], objects[misses], confusion)
 
 

@@ -89,10 +89,10 @@ def score(
     if len(samples) != len(detections):
         raise ValueError(f"{len(samples)} samples, but detections for {len(detections)}")
     found, objects = found_of(detections, classes), objects_of(samples)
-    image_keys = [sample.name for sample in samples]
+    image_keys = _image_keys(samples, protocol)
     if protocol == "visdrone":
         found = found[visdrone.outside_ignored_regions(found, samples)]
-        objects = objects[visdrone.outside_ignored_regions(objects, samples) & ~objects.crowd]
+        objects = objects[visdrone.outside_ignored_regions(objects, samples)]
 
     pairs = overlapping(found, objects)
     if engine == "pycocotools":
@@ -122,6 +122,12 @@ def score(
 def check_engine(protocol: Protocol, engine: Engine) -> None:
     if engine == "pycocotools" and protocol != "coco":
         raise UserError(f"pycocotools has no {protocol} protocol. Leave --engine out.")
+
+
+def _image_keys(samples: Sequence[Sample], protocol: Protocol) -> list[Any]:
+    """What orders images, and with them equal scores: pycocotools' ids, or the toolkit's files."""
+    ids = [sample.image_id for sample in samples]
+    return ids if protocol == "coco" and None not in ids else [f"{s.name}.txt" for s in samples]
 
 
 def _percent(fractions: dict[str, float]) -> dict[str, float]:

@@ -52,7 +52,7 @@ class Boxes:
 @dataclass(frozen=True)
 class Objects(Boxes):
     areas: Floats  # (N,) decide small, medium and large
-    crowd: Flags  # (N,) COCO's crowd boxes: they absorb detections and cannot be missed
+    crowd: Flags  # (N,) boxes that absorb any number of detections of their class
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,20 @@ class Found(Boxes):
 
 
 def objects_of(samples: Sequence[Sample]) -> Objects:
-    xywh = to_xywh(_join((sample.xyxy for sample in samples), np.float64))
+    xyxy, labels, areas, crowd = [], [], [], []
+    for sample in samples:
+        plain, crowds = len(sample.labels), len(sample.crowd_labels)
+        xyxy += [sample.xyxy, sample.crowd_xyxy]
+        labels += [sample.labels, sample.crowd_labels]
+        stated = to_xywh(sample.xyxy)[:, 2:].prod(1) if sample.areas is None else sample.areas
+        areas += [stated, np.zeros(crowds)]
+        crowd.append(np.arange(plain + crowds) >= plain)
     return Objects(
-        np.repeat(np.arange(len(samples)), [len(sample.labels) for sample in samples]),
-        xywh,
-        _join((sample.labels for sample in samples), np.int64),
-        xywh[:, 2] * xywh[:, 3],
-        np.zeros(len(xywh), bool),
+        np.repeat(np.arange(len(samples)), [len(flags) for flags in crowd]),
+        to_xywh(_join(xyxy, np.float64)),
+        _join(labels, np.int64),
+        _join(areas, np.float64),
+        _join(crowd, bool),
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcg.data.sample import Sample
 from mcg.eval.curves import RECALL_POINTS, Figures, at_recall_points, envelope, precision_metrics
-from mcg.eval.matching import IOU_THRESHOLDS, Pairs, match
+from mcg.eval.matching import IOU_THRESHOLDS, Pairs, match, took
 from mcg.eval.tables import Boxes, Flags, Floats, Found, Ints, Objects, rank_in_group, to_xywh
 
 CAPS = (1, 10, 100, 500)  # detections in one image, of all classes together
@@ -51,12 +51,15 @@ def evaluate(found: Found, objects: Objects, pairs: Pairs, rankings: list[Ints])
     precision50 = np.full((classes, len(RECALL_POINTS)), np.nan)
     ranks = rank_in_group(found.images)
     rankings = [rows[ranks[rows] < CAPS[-1]] for rows in rankings]
+    # The toolkit counts a crowd box in recall, though no detection can hit it.
     counts = np.bincount(objects.labels, minlength=classes)
+    pairs = pairs.trying_last(objects.crowd)
 
     for t, threshold in enumerate(IOU_THRESHOLDS):
-        hits = match(pairs, found, objects, threshold) >= 0
+        taken = match(pairs, found, objects, threshold)
+        hits, absorbed = took(taken, ~objects.crowd), took(taken, objects.crowd)
         for k in np.flatnonzero(counts):
-            rows = rankings[k]
+            rows = rankings[k][~absorbed[rankings[k]]]
             precision = envelope(hits[rows])
             ap[k, t] = precision.sum() / counts[k]
             hit_ranks = ranks[rows[hits[rows]]]

@@ -1,0 +1,81 @@
+from contextlib import nullcontext
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from mcg.console import notice, track
+from mcg.errors import UserError
+from mcg.files import atomic_folder
+
+if TYPE_CHECKING:
+    from mcg.eval.benchmark import Benchmark
+    from mcg.eval.summary import Evaluation
+
+
+def run(
+    data: Path,
+    weights: Path | None = None,
+    results: Path | None = None,
+    split: str = "val",
+    protocol: Literal["coco", "visdrone"] = "coco",
+    size: str | None = None,
+    out: Path | None = None,
+    json: bool = False,
+    id_offset: int = 0,
+    allow_missing: bool = False,
+    engine: Literal["numpy", "pycocotools"] = "numpy",
+    device: str | None = None,
+) -> None:
+    """Score a model, or any detector's results, against labelled images.
+
+    Args:
+        data: A folder of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
+        weights: A run folder or weights file to run on the images.
+        results: A folder of VisDrone or YOLO text files, or a COCO JSON file.
+        split: The split to score.
+        protocol: COCO's twelve numbers, or the seven of the VisDrone challenge's toolkit.
+        size: The input size, N or HxW. Weights run at it instead of their own; results are
+            labelled with it.
+        out: A new folder for report.html and scores.json.
+        json: Print the scores as one JSON object.
+        id_offset: Added to the results' class ids: 1 if they count from 0 and the data from 1.
+        allow_missing: Score an image that has no results file as one with no detections.
+        engine: What computes the coco protocol. Both give the same numbers; pycocotools is slow.
+        device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
+    """
+    from mcg.eval.benchmark import Benchmark
+    from mcg.eval.summary import class_table, metrics_table, print_tables
+
+    if (weights is None) == (results is None):
+        raise UserError("give either --weights or --results.")
+    with atomic_folder(out) if out else nullcontext() as scratch:
+        benchmark = Benchmark(data, split, protocol, engine)
+        if weights:
+            evaluation = evaluate_weights(benchmark, weights, str(weights), size, device)
+        else:
+            assert results
+            evaluation = benchmark.of_results(results, str(results), size, id_offset, allow_missing)
+        if scratch:
+            from mcg.eval.report import write_report
+
+            page = write_report(scratch, evaluation.scores, benchmark.split, evaluation.setting)
+    if json:
+        print(dumps(evaluation.to_json()))
+    else:
+        tables = [metrics_table(evaluation.scores), class_table(evaluation.scores)]
+        print_tables(f"{evaluation.setting.detector}: {evaluation.caption}", tables)
+    if out:
+        notice(f"Report: {out / page.name}")
+
+
+def evaluate_weights(
+    benchmark: "Benchmark", weights: Path, name: str, size: str | None, device: str | None
+) -> "Evaluation":
+    from mcg.eval.classes import check_classes
+    from mcg.infer.detector import Detector
+    from mcg.model.config import Size
+
+    detector = Detector.load(weights, Size.parse(size) if size else None, device)
+    check_classes(str(weights), detector.classes, benchmark.classes, benchmark.labels)
+    found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
+    return benchmark.of_detections(list(found), name, str(detector.size))

@@ -1,0 +1,70 @@
+"""Images with their hits, misses and false alarms, which the page draws over them as SVG."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mcg.data.images import load_image
+from mcg.data.sample import Sample
+from mcg.eval.summary import Evaluation
+from mcg.eval.tables import Found, Objects, to_xywh
+
+LONGEST_SIDE = 1600
+JPEG_QUALITY = 80
+
+
+@dataclass(frozen=True)
+class Mark:
+    xywh: list[float]
+    label: str
+
+
+@dataclass(frozen=True)
+class View:
+    """What one detector made of an image."""
+
+    detector: str
+    hits: list[Mark]
+    misses: list[Mark]
+    false_alarms: list[Mark]
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    width: int  # of the original image, whose pixels the marks are in
+    height: int
+    jpeg_base64: str
+    ignored_xywh: list[list[float]]
+    views: list[View]
+
+
+def picture(samples: Sequence[Sample], image: int, evaluations: Sequence[Evaluation]) -> Picture:
+    sample = samples[image]
+    pixels = load_image(sample.image, sample.name)
+    pixels.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    jpeg = io.BytesIO()
+    pixels.save(jpeg, "JPEG", quality=JPEG_QUALITY)
+    return Picture(
+        sample.name,
+        sample.width,
+        sample.height,
+        base64.b64encode(jpeg.getvalue()).decode(),
+        to_xywh(sample.ignored_xyxy).tolist(),
+        [_view(one, image) for one in evaluations],
+    )
+
+
+def _view(evaluation: Evaluation, image: int) -> View:
+    def marks(boxes: Found | Objects) -> list[Mark]:
+        boxes = boxes[boxes.rows_of(image)]
+        labels = [evaluation.scores.per_class[k].name for k in boxes.labels]
+        if isinstance(boxes, Found):
+            labels = [f"{name} {s:.2f}" for name, s in zip(labels, boxes.scores, strict=True)]
+        return list(map(Mark, boxes.xywh.round(1).tolist(), labels))
+
+    seen = evaluation.scores.diagnosis
+    return View(
+        evaluation.setting.detector, marks(seen.hits), marks(seen.misses), marks(seen.false_alarms)
+    )

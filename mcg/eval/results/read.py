@@ -1,0 +1,115 @@
+"""Read anyone's results, and refuse those that would score as something they are not."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mcg.console import notice
+from mcg.data.detections import Detections
+from mcg.data.formats import visdrone
+from mcg.data.sample import Classes, Sample
+from mcg.data.walk import suffix_of, walk
+from mcg.errors import UserError
+from mcg.eval.classes import check_classes
+from mcg.eval.results.coco_json import read_coco
+from mcg.eval.results.rows import Rows
+from mcg.eval.results.text import read_text
+from mcg.eval.results.write import COCO_FILE
+from mcg.eval.tables import Floats, Ints, to_xyxy
+
+_ENOUGH_ROWS = 20  # for a pattern that all rows share to be no accident
+
+
+def read_results(
+    path: Path,
+    samples: Sequence[Sample],
+    classes: Classes,
+    id_offset: int = 0,
+    allow_missing: bool = False,
+) -> list[Detections]:
+    """The detections of each sample, from a folder of text files or a COCO JSON file.
+
+    `id_offset` is added to the results' class ids to give those of `classes`. With
+    `allow_missing`, an image that has no VisDrone file has no detections.
+    """
+    rows = _read(path, samples, allow_missing)
+    _check_boxes(path, rows, samples)
+    if rows.classes:
+        own, ids = rows.classes, rows.ids
+        check_classes(str(path), own, classes, samples)
+    else:
+        ids = rows.ids + id_offset
+        own = _with_unscored_categories(path, classes, ids, rows.scores)
+    found = Detections(to_xyxy(rows.xywh), rows.scores, _labels(rows, ids, own), own)
+
+    order = np.lexsort((-rows.scores, rows.images))
+    counts = np.bincount(rows.images, minlength=len(samples))
+    if len(empty := np.flatnonzero(counts == 0)):
+        notice(
+            f"{path}: images with no detections: {len(empty):,} of {len(samples):,} "
+            f"(first: {samples[empty[0]].name})"
+        )
+    return [found[part] for part in np.split(order, counts.cumsum())[:-1]]
+
+
+def _read(path: Path, samples: Sequence[Sample], allow_missing: bool) -> Rows:
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder.")
+    if path.is_dir():
+        if (path / COCO_FILE).is_file():
+            return read_coco(path / COCO_FILE, samples)
+        if files := [file for file in walk(path) if suffix_of(file) == ".txt"]:
+            return read_text(path, files, samples, allow_missing)
+    elif suffix_of(path.name) == ".json":
+        return read_coco(path, samples)
+    raise UserError(
+        f"{path}: found no results. Name a folder with a .txt file for each image, or a COCO "
+        ".json file."
+    )
+
+
+def _check_boxes(path: Path, rows: Rows, samples: Sequence[Sample]) -> None:
+    corners, extents = rows.xywh[:, :2], rows.xywh[:, 2:]
+    if len(negative := np.flatnonzero((extents < 0).any(1))):
+        raise UserError(f"{rows.place(negative[0])}: a box's width and height cannot be negative.")
+    if len(corners) < _ENOUGH_ROWS:
+        return
+    sizes = np.array([(sample.width, sample.height) for sample in samples])[rows.images]
+    mend = "Write them as left, top, width, height in pixels of the original image."
+    if rows.xywh.max() < 2:
+        raise UserError(f"{path}: the boxes seem to be fractions of the image. {mend}")
+    if (extents >= corners).all() and (corners + extents > sizes + 1).any(1).mean() > 0.25:
+        raise UserError(f"{path}: the boxes seem to be left, top, right, bottom. {mend}")
+
+
+def _with_unscored_categories(path: Path, classes: Classes, ids: Floats, scores: Floats) -> Classes:
+    """VisDrone results may hold categories 0 and 11, which use up the toolkit's caps."""
+    if classes != visdrone.CLASSES:
+        return classes
+    unscored = {11: "others"}
+    # Results that count from 0 hold a category 0 too, but no 11. Label files give it score 0.
+    if (ids == 11).any() or not scores[ids == 0].any():
+        unscored[0] = "ignored region"
+    extended = Classes((*classes.names, *unscored.values()), (*classes.ids, *unscored))
+    if count := np.isin(ids, list(unscored)).sum():
+        notice(f"{path}: detections of category 0 (ignored) or 11 (others), not scored: {count:,}")
+    return extended
+
+
+def _labels(rows: Rows, ids: Floats, classes: Classes) -> Ints:
+    used, inverse = np.unique(ids, return_inverse=True)
+    positions = {class_id: label for label, class_id in enumerate(classes.ids)}
+    labels = np.array([positions.get(one, -1) for one in used.tolist()], np.int64)[inverse]
+    if len(unknown := np.flatnonzero(labels < 0)):
+        row = unknown[0]
+        shifts = [s for s in (1, 0, -1) if set(np.unique(rows.ids + s).tolist()) <= set(positions)]
+        mend = "Use the data's class ids."
+        if shifts and not rows.classes:
+            mend = f"If the results count from another number, pass --id-offset {shifts[0]}."
+        known = ", ".join(
+            f"{i} {name}" for i, name in list(zip(classes.ids, classes.names, strict=True))[:12]
+        )
+        more = ", ..." if len(classes) > 12 else ""
+        raise UserError(f"{rows.place(row)}: class {ids[row]:g} is none of {known}{more}. {mend}")
+    return labels

@@ -1,0 +1,103 @@
+"""Results as a text file for each image, in VisDrone's columns or YOLO's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mcg.console import notice
+from mcg.data.formats.text import read_rows
+from mcg.data.sample import Sample
+from mcg.errors import UserError
+from mcg.eval.results.rows import ImageNames, Rows
+from mcg.eval.tables import Floats
+
+VISDRONE, YOLO = 8, 6  # values in a row
+_COLUMNS = {
+    VISDRONE: "VisDrone results have 8: left,top,width,height,score,category,-1,-1",
+    YOLO: "YOLO results have 6: class x y width height score, as fractions of the image",
+}
+_MOST_FRACTION = 2  # a box may cross the border, but not by the image's own size
+
+
+def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial: bool) -> Rows:
+    """With `partial`, an image that has no VisDrone file has no detections."""
+    paths, strangers = _pair(folder, files, samples)
+    table, counts = _read(list(paths.values()))
+    images = np.repeat(np.array(list(paths), np.int64), counts)
+    is_yolo = table.shape[1] == YOLO
+
+    missing = [sample.name for image, sample in enumerate(samples) if image not in paths]
+    # YOLO's tools write no file for an image without detections; the VisDrone toolkit needs one.
+    if missing and not partial and (strangers or not is_yolo):
+        stranger = f" {strangers[0]} names no image of this split." if strangers else ""
+        raise UserError(
+            f"{folder}: no file for {len(missing):,} of {len(samples):,} images (first: "
+            f"{missing[0]}.txt).{stranger} Add a file for each, empty if nothing was detected, "
+            "or pass --allow-missing to score them as empty."
+        )
+    if strangers:
+        notice(
+            f"{folder}: files that name no image of this split, left out: {len(strangers):,} "
+            f"(first: {strangers[0]})"
+        )
+
+    def place(row: int) -> str:
+        # Read again, so that a place need not be kept for every row.
+        places = [place for place, _ in read_rows(paths[images[row]])]
+        return places[np.count_nonzero(images[:row] == images[row])]
+
+    if not is_yolo:
+        return Rows(images, table[:, :4], table[:, 4], table[:, 5], place)
+    if len(in_pixels := np.flatnonzero((table[:, 1:5] > _MOST_FRACTION).any(1))):
+        raise _wrong_columns(place(in_pixels[0]), "6 values in pixels", *_COLUMNS)
+    sizes = np.array([(sample.width, sample.height) for sample in samples])[images]
+    centres, extents = table[:, 1:3] * sizes, table[:, 3:5] * sizes
+    return Rows(
+        images, np.hstack([centres - extents / 2, extents]), table[:, 5], table[:, 0], place
+    )
+
+
+def _pair(
+    folder: Path, files: list[str], samples: Sequence[Sample]
+) -> tuple[dict[int, Path], list[str]]:
+    """The file of each image that has one, and the files that belong to no image."""
+    names = ImageNames(samples)
+    paths: dict[int, Path] = {}
+    strangers = []
+    for file in files:
+        path = folder / file
+        image = names.find(file.rpartition(".")[0], str(path))
+        if image is None:
+            if path.name != "classes.txt":  # YOLO's labelling tools leave one
+                strangers.append(file)
+        elif paths.setdefault(image, path) != path:
+            raise UserError(f"{path}: is for the same image as {paths[image]}. Keep one.")
+    if not paths:
+        raise UserError(
+            f"{folder}: no file is named after an image of this split, such as "
+            f"{samples[0].name}.txt. Check --data and --split."
+        )
+    return paths, strangers
+
+
+def _read(paths: list[Path]) -> tuple[Floats, list[int]]:
+    """All rows as one table, and how many each file gave. The first row sets the format."""
+    tables = []
+    width = None
+    for path in paths:
+        rows = []
+        for place, row in read_rows(path):
+            if len(row) != width:
+                if width or len(row) not in _COLUMNS:
+                    expected = [width] if width else _COLUMNS
+                    raise _wrong_columns(place, f"{len(row)} values", *expected)
+                width = len(row)
+            rows.append(row)
+        tables.append(np.array(rows))
+    table = np.concatenate([rows.reshape(-1, width or VISDRONE) for rows in tables])
+    return table, [len(rows) for rows in tables]
+
+
+def _wrong_columns(place: str, found: str, *widths: int) -> UserError:
+    return UserError(f"{place}: {found}. {'. '.join(_COLUMNS[width] for width in widths)}.")

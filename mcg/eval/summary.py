@@ -1,0 +1,111 @@
+"""Scores together with what was scored, and their tables for the terminal and the page."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from mcg.eval.score import Scores
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a figure must name besides its protocol, or it compares with no other."""
+
+    detector: str  # the weights or results
+    data: str
+    split: str
+    size: str | None = None  # the detector's input size; results files do not state it
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    setting: Setting
+
+    @property
+    def ground(self) -> str:
+        """The part of the caption that compared detectors share."""
+        return (
+            f"{self.scores.protocol} protocol, split {self.setting.split} of {self.setting.data} "
+            f"({self.scores.images:,} images, {self.scores.objects:,} objects)"
+        )
+
+    @property
+    def size(self) -> str:
+        return self.setting.size or "not stated"
+
+    @property
+    def caption(self) -> str:
+        return f"{self.ground}, input size {self.size}"
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self.setting) | self.scores.to_json()
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text, for the terminal or the page."""
+
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def percent(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.1f}"
+
+
+def metrics_table(scores: Scores) -> Table:
+    row = [percent(value) for value in scores.metrics.values()]
+    return Table("All classes", "In percent.", list(scores.metrics), [row])
+
+
+def overall_table(evaluations: Sequence[Evaluation]) -> Table:
+    header = ["detector", "input size", *evaluations[0].scores.metrics]
+    rows = [
+        [one.setting.detector, one.size, *map(percent, one.scores.metrics.values())]
+        for one in evaluations
+    ]
+    return Table("All classes", "In percent.", header, rows)
+
+
+def class_table(scores: Scores) -> Table:
+    columns = ["AP", "AP50", "AP75", "AR100", "precision", "recall", "F1"]
+    rows = [(one.name, one.objects, one.metrics) for one in scores.per_class]
+    rows.append(("all", scores.objects, scores.metrics | scores.rates))
+    return Table(
+        "By class",
+        f"Precision, recall and F1 are at IoU 0.5 and confidence {scores.threshold:.3g} (best F1).",
+        ["class", "objects", *columns],
+        [[name, f"{n:,}", *(percent(figures[c]) for c in columns)] for name, n, figures in rows],
+    )
+
+
+def class_ap_table(evaluations: Sequence[Evaluation]) -> Table:
+    rows = [
+        [same[0].name, f"{same[0].objects:,}", *(percent(one.metrics["AP"]) for one in same)]
+        for same in zip(*(one.scores.per_class for one in evaluations), strict=True)
+    ]
+    detectors = [one.setting.detector for one in evaluations]
+    return Table("By class", "AP in percent.", ["class", "objects", *detectors], rows)
+
+
+def print_tables(caption: str, tables: Sequence[Table]) -> None:
+    # Markup is off because cells hold users' names. No width, so that no figure is cut short.
+    console = Console(markup=False, emoji=False, highlight=False, width=10_000)
+    console.print(caption)
+    for table in tables:
+        shown = RichTable(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+        )
+        for i, name in enumerate(table.header):
+            shown.add_column(name, justify="right" if i else "left")
+        for row in table.rows:
+            shown.add_row(*row)
+        console.print(f"\n{table.title}. {table.note}", shown)
