@@ -114,6 +114,7 @@ def _orientation(image: Image.Image) -> int:
 def _opened(source: Path | bytes, name: str) -> Iterator[Image.Image]:
     name = name if isinstance(source, bytes) else str(source)
     try:
+        # Given a file's name, Pillow maps it into memory, and garbles a rotated TIFF that way.
         with (
             io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file,
             Image.open(file, formats=_FORMATS) as image,

@@ -11,7 +11,7 @@ class Problem(Enum):
     EMPTY_BOX = "boxes with no width or height, left out"
     OUTSIDE_BOX = "boxes wholly outside their image, left out"
     PARTLY_OUTSIDE_BOX = "boxes partly outside their image, kept"
-    DUPLICATE_BOX = "exact repeats of a box, kept"
+    DUPLICATE_BOX = "repeats of a box and its class, kept"
     OTHERS_BOX = "boxes of VisDrone's category 11 (others), left out"
     ORPHAN_BOX = "boxes of an image that the file does not list, left out"
     MISSING_IMAGE = "labelled or listed images that are missing, left out"

@@ -68,7 +68,9 @@ class CocoSplit(RawSplit):
 
     def list_entries(self, problems: Problems) -> list[Entry]:
         images = self._read_images(problems)
-        locator = ImageLocator(self.root, self.file, [image.file_name for image in images])
+        locator = ImageLocator(
+            self.root, self.file, self.name, [image.file_name for image in images]
+        )
         paths = [locator.find(image.file_name, image.place) for image in images]
         if images and not any(paths) and all(image.size for image in images):
             # Enough to score a results file, which is how labels are often passed around.
@@ -156,7 +158,8 @@ def _found(by_split: dict[str, Path], root: Path) -> Found | None:
 
 
 def _split_of(file: Path, root: Path) -> str:
-    return split_name(file.stem) or split_of(str(file.relative_to(root.parent))) or UNNAMED
+    folder = split_of(str(file.relative_to(root))) or split_name(root.name)
+    return split_name(file.stem) or folder or UNNAMED
 
 
 def _categories(file: Path, document: dict[str, Any]) -> dict[int, str]:

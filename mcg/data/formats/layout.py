@@ -27,7 +27,7 @@ _NOT_LABELS = re.compile(
     r"(^|/)(readme[^/]*|licen[cs]e\.txt|classes\.txt|.*\.aux\.xml)$", re.IGNORECASE
 )
 _SPLIT = re.compile(
-    r"(?:^|[-_ .])(trainval|train|val|test[-_ ]?dev|test[-_ ]?challenge|test)(?:ing|id|idation)?"
+    r"(?:^|[-_ .])(trainval|train|val|test(?:set)?[-_ ]?(?:dev|challenge)|test)(?:ing|id|idation)?"
     r"(?:[-_ .]?(?:\d+|set|data|images|labels|annotations|coco))*$"
 )
 
@@ -36,12 +36,14 @@ _SPLIT = re.compile(
 def split_name(name: str) -> str | None:
     """The plain name of `valid`, `val2017`, `VisDrone2019-DET-val` and the like, or None."""
     match = _SPLIT.search(name.lower())
-    return re.sub(r"test[-_ ]?(?=\w)", "test-", match[1]) if match else None
+    return re.sub(r"test.*(dev|challenge)", r"test-\1", match[1]) if match else None
 
 
 def split_of(file: str) -> str | None:
-    """The split whose folder a file is in. The innermost decides: drone-test/train/ is train."""
-    return next(filter(None, map(split_name, reversed(file.split("/")[:-1]))), None)
+    """The split whose folder a file is in: train for train/wind-test/ and for wind-test/train/."""
+    folders = [folder for folder in file.split("/")[:-1] if split_name(folder)]
+    plain = [folder for folder in folders if folder.lower().startswith(("train", "val", "test"))]
+    return split_name(plain[0] if plain else folders[-1]) if folders else None
 
 
 def key_of(file: str) -> str:
@@ -65,15 +67,9 @@ def names_of(images: Sequence[str], root: Path) -> list[str]:
         return []
     paths = [os.path.normpath(root / image) for image in images]
     common = Path(os.path.commonpath({path.rpartition("/")[0] or "." for path in paths}))
-    base = next(
-        (
-            folder
-            for folder in (common, *common.parents)
-            if folder == root or folder.name.lower() in IMAGE_FOLDERS or split_name(folder.name)
-        ),
-        common,
-    )
-    return sample_names(paths, base)
+    inside = (folder for folder in (common, *common.parents) if folder.is_relative_to(root))
+    tops = (f for f in inside if f.name.lower() in IMAGE_FOLDERS or split_name(f.name))
+    return sample_names(paths, next(tops, common))
 
 
 @dataclass(frozen=True)

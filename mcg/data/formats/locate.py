@@ -16,9 +16,8 @@ from mcg.errors import UserError
 
 
 class ImageLocator:
-    def __init__(self, root: Path, label_file: Path, written: Sequence[str]) -> None:
-        self.root, self.label_file = root, label_file
-        self.split = split_name(label_file.stem) or split_of(str(label_file.relative_to(root)))
+    def __init__(self, root: Path, label_file: Path, split: str, written: Sequence[str]) -> None:
+        self.root, self.label_file, self.split = root, label_file, split
         self.uses = Counter(_steps(path)[-1] for path in written)
 
     def find(self, written: str, place: str) -> str | None:
@@ -44,7 +43,8 @@ class ImageLocator:
         return sorted(
             str(file)
             for folder in folders
-            if folder.is_dir() and not (shared and split_of(f"{folder}/") != self.split)
+            if folder.is_dir()
+            and (not shared or split_of(f"{os.path.relpath(folder, self.root)}/") == self.split)
             for file in folder.iterdir()
             if suffix_of(file.name) in IMAGE_SUFFIXES
             and not file.name.startswith(".")

@@ -42,7 +42,7 @@ def begins_like(file: Path, signature: re.Pattern[bytes]) -> bool:
 
 def fields(row: str) -> list[str]:
     """Split at one kind of separator only, so that a decimal comma is an error, not two numbers."""
-    row = row.rstrip(",; \t")
+    row = row.replace('"', "").rstrip(",; \t")
     return row.split(";" if ";" in row else "," if "," in row else None)
 
 
