@@ -37,7 +37,7 @@ def test_layouts(tmp_path, images, name, prefix):
 
 def test_splits_that_share_a_folder(tmp_path):
     splits = {"train": SPLITS["train"][:2], "val": SPLITS["train"][2:]}
-    root = write_coco(tmp_path / "test", splits, "photos", "{}.json")
+    root = write_coco(tmp_path / "test", splits, "images", "{}.json")
     assert contents(root) == expected(splits)
     assert problems(root, "train") == {}
 
@@ -102,6 +102,11 @@ def test_labels_without_any_image_can_be_scored_but_not_packed(file, tmp_path):
     assert problems(alone, "train") == {"labels_only": 3}
     with pytest.raises(UserError, match=r"\.jpg: no such image"):
         pack(alone, tmp_path / "shards")
+
+
+def test_an_empty_file_is_not_taken_for_a_stray_one(file):
+    with pytest.raises(UserError, match=r"train2017\.json:1: not valid JSON"):
+        contents(write(file, "").parents[1])
 
 
 def test_two_files_for_one_split(file):

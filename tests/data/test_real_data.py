@@ -32,7 +32,7 @@ def all_labels(real_data, tmp_path_factory):
     [("train", 6471, 343_205, 1, 4), ("val", 548, 38_759, 0, 0), ("test-dev", 1610, 75_102, 0, 0)],
 )
 def test_all_of_visdrones_labels(all_labels, name, images, rows, empty, repeats):
-    # Three of train's repeats are whole rows; the fourth differs in its occlusion column only.
+    # Two of train's repeats are whole rows, and two differ in their occlusion column only.
     split = all_labels.split(name)
     problems = split.known_problems()
     boxes = sum(len(split.read(position, problems).labels) for position in range(len(split)))

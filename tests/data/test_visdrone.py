@@ -44,6 +44,7 @@ def test_spellings_of_a_row(tmp_path, row):
         (b"1,2,3,4,1", "5 values"),
         (b"1,5,2,3,4,1,4,0,0", "9 values"),
         (b"1,2,,4,1,4,0,0", "expected a number"),
+        (b"#N/A,2,3,4,1,4,0,0", "found '#N/A'"),
         (b"1,2,nan,4,1,4,0,0", "expected a number"),
         (b"1,2,3,4,1,car,0,0", "found 'car'"),
         (b"1,2,3,4,1,12,0,0", "category 12"),

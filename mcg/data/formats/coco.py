@@ -32,6 +32,7 @@ from mcg.data.split import UNNAMED
 from mcg.errors import UserError
 
 _SIGNATURE = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+_USUAL_NAME = re.compile(r"(instances_\w+|_annotations\.coco|train|val|valid|test)\.json")
 _NOT_BOXES = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info)_")  # COCO's own
 
 
@@ -128,9 +129,12 @@ class CocoSplit(RawSplit):
 
 def find(tree: Tree) -> Found | None:
     files = [tree.root / file for file in tree.files if file.lower().endswith(".json")]
+    files = [file for file in files if not _NOT_BOXES.match(file.name)]
+    sure = {file for file in files if begins_like(file, _SIGNATURE)}
     by_split = defaultdict(list)
     for file in files:
-        if not _NOT_BOXES.match(file.name) and begins_like(file, _SIGNATURE):
+        # An empty val.json beside a good train.json is an error, not a stray file.
+        if file in sure or (sure and _USUAL_NAME.fullmatch(file.name)):
             by_split[_split_of(file, tree.root)].append(file)
     if len(by_split) > 1:
         for file in by_split.pop(UNNAMED, []):  # as a rule, what the others were cut from

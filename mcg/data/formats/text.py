@@ -50,7 +50,8 @@ def read_rows(file: Path) -> Iterator[tuple[str, list[float]]]:
     """Yield the place and the numbers of each row of a file that has one object a row."""
     for count, (place, row) in enumerate(read_lines(file), 1):
         check_object_count(count, place)
-        if not row.startswith("#") and (values := fields(row)):
+        # A spreadsheet's #N/A is no comment.
+        if row.split()[0] != "#" and (values := fields(row)):
             yield place, [number(value, place) for value in values]
 
 

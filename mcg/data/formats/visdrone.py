@@ -65,7 +65,7 @@ def _is_visdrone(part: Part) -> bool:
     for file in part.labels[:20]:
         try:
             for _, row in islice(read_rows(part.root / file), 1):
-                votes += 1 if len(row) in (6, 8) and max(row[2:4]) > 1 else -1
+                votes += 1 if len(row) >= 6 and max(row[2:4]) > 1 else -1
         except UserError:
             continue  # reported when its split is read
     return votes > 0 or (votes == 0 and is_inside(part.labels[0], ["annotations"]) and part.paired)
