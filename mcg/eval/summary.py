@@ -99,13 +99,18 @@ def class_ap_table(evaluations: Sequence[Evaluation]) -> Table:
 def print_tables(caption: str, tables: Sequence[Table]) -> None:
     # Markup is off because cells hold users' names. No width, so that no figure is cut short.
     console = Console(markup=False, emoji=False, highlight=False, width=10_000)
-    console.print(caption)
+    console.print(_printable(caption))
     for table in tables:
         shown = RichTable(
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
         )
         for i, name in enumerate(table.header):
-            shown.add_column(name, justify="right" if i else "left")
+            shown.add_column(_printable(name), justify="right" if i else "left")
         for row in table.rows:
-            shown.add_row(*row)
+            shown.add_row(*map(_printable, row))
         console.print(f"\n{table.title}. {table.note}", shown)
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -88,6 +88,8 @@ def found_of(detections: Sequence[Detections], classes: Classes) -> Found:
         _join((positions[one.classes][one.labels] for one in detections if len(one)), np.int64),
         _join((one.scores for one in detections), np.float64),
     )
+    # What a diverged model puts out has no place or rank, so it detects nothing.
+    found = found[np.isfinite(found.scores) & np.isfinite(found.xywh).all(1)]
     return found[np.lexsort((-found.scores, found.images))]
 
 

@@ -121,6 +121,21 @@ def test_names_stay_text_and_the_page_stands_alone(tmp_path, cli):
         assert all(link.startswith(("data:image/jpeg", "#")) for link in page.links)
 
 
+def test_a_name_cannot_steer_the_terminal(case, cli):
+    out = cli("compare", "fair", "--data", "val", "--name", "\x1b[2Jours")[1]
+    assert "\x1b" not in out
+    assert r"\x1b[2Jours" in out
+
+
+def test_labels_without_their_images_give_a_report(tmp_path, cli):
+    write_coco(tmp_path, *random_case(8), CLASSES)
+    for image in tmp_path.glob("val/*.jpg"):
+        image.unlink()
+    options = ("--results", tmp_path / "found.json", "--out", tmp_path / "report")
+    assert cli("eval", "--data", tmp_path / "val/annotations.json", *options)[0] == 0
+    assert "rect" in Page(tmp_path / "report/report.html").tags
+
+
 def test_the_page_shows_the_worst_image_first_and_the_training_curves(case, tmp_path):
     samples = open_dataset("val").split("val")
     found = perfect(samples)

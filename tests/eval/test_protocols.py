@@ -89,6 +89,14 @@ def test_the_order_of_images_does_not_matter(protocol):
     assert forward.to_json() == backward.to_json()
 
 
+def test_of_two_equally_close_objects_the_later_is_taken():
+    earlier, later, between = [10, 10, 20, 20], [18, 10, 20, 20], [14, 10, 20, 20]
+    samples = [sample("a", [earlier, later], [0, 0], image_id=1)]
+    found = [detections([between, earlier], [0.9, 0.8], [0, 0])]
+    assert pycocotools_metrics(*coco_files(samples, found, CLASSES))["AP50"] == close(100)
+    assert [score(samples, found, CLASSES, p).metrics["AP50"] for p in PROTOCOLS] == [100, 100]
+
+
 def test_a_width_is_rounded_as_its_file_gives_it():
     # 10.5 rounds to 11 columns, of which 5 are ignored; as 10 it would be dropped.
     left = next(x for x in np.arange(12001, 12050) / 100 if (x + 10.5) - x < 10.5)
@@ -117,6 +125,14 @@ def test_no_detections_score_0_and_no_objects_score_nothing(job):
         empty = score([sample("a")], [found], CLASSES, *job)
         assert all(map(math.isnan, empty.metrics.values()))
         assert json.loads(json.dumps(empty.to_json(), allow_nan=False))["AP"] is None
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_diverged_model_scores_0(protocol):
+    box = [5, 5, 10, 10]
+    found = detections([box, [np.nan] * 4], [np.nan, 0.9], [0, 0])
+    scores = score([sample("a", [box], [0])], [found], CLASSES, protocol)
+    assert (scores.metrics["AP"], scores.threshold) == (0, 0.5)
 
 
 def test_classes_are_matched_by_name():

@@ -121,6 +121,7 @@ def test_results_as_people_save_them(read, files):
         ({"a.txt": "150,90,170,99,0.9,4,-1,-1\n" * 20}, "left, top, right, bottom"),
         ({"a.txt": "0.5,0.5,0.1,0.1,0.9,4,-1,-1\n" * 20}, "fractions"),
         ({"a.txt": ROW, "old/a.txt": ROW}, "same image"),
+        ({"a.txt": ROW, "results.json": [ENTRY]}, "holds both"),
         ({"b.txt": ROW}, "such as a.txt"),
         ({"a.csv": ROW}, "found no results"),
         ({"results.json": '[\n{"image_id": 1,\n'}, r"results.json:3: not valid JSON"),

@@ -4,6 +4,9 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
 
 from mcg.data.images import load_image
 from mcg.data.sample import Sample
@@ -42,18 +45,26 @@ class Picture:
 
 def picture(samples: Sequence[Sample], image: int, evaluations: Sequence[Evaluation]) -> Picture:
     sample = samples[image]
-    pixels = load_image(sample.image, sample.name)
-    pixels.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    jpeg = io.BytesIO()
-    pixels.save(jpeg, "JPEG", quality=JPEG_QUALITY)
     return Picture(
         sample.name,
         sample.width,
         sample.height,
-        base64.b64encode(jpeg.getvalue()).decode(),
+        base64.b64encode(_jpeg(sample)).decode(),
         to_xywh(sample.ignored_xyxy).tolist(),
         [_view(one, image) for one in evaluations],
     )
+
+
+def _jpeg(sample: Sample) -> bytes:
+    # A COCO file can be scored without its images.
+    if isinstance(sample.image, Path) and not sample.image.exists():
+        pixels = Image.new("RGB", (1, 1), "gray")
+    else:
+        pixels = load_image(sample.image, sample.name)
+    pixels.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    jpeg = io.BytesIO()
+    pixels.save(jpeg, "JPEG", quality=JPEG_QUALITY)
+    return jpeg.getvalue()
 
 
 def _view(evaluation: Evaluation, image: int) -> View:

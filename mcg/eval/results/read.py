@@ -57,9 +57,15 @@ def _read(path: Path, samples: Sequence[Sample], allow_missing: bool) -> Rows:
     if not path.exists():
         raise UserError(f"{path}: no such file or folder.")
     if path.is_dir():
+        files = [file for file in walk(path) if suffix_of(file) == ".txt"]
         if (path / COCO_FILE).is_file():
+            if files:
+                raise UserError(
+                    f"{path}: holds both {COCO_FILE} and text files such as {files[0]}. Name the "
+                    "JSON file itself, or move it away."
+                )
             return read_coco(path / COCO_FILE, samples)
-        if files := [file for file in walk(path) if suffix_of(file) == ".txt"]:
+        if files:
             return read_text(path, files, samples, allow_missing)
     elif suffix_of(path.name) == ".json":
         return read_coco(path, samples)
