@@ -1,0 +1,8 @@
+#include "assignment/kernels.h"
+#include "common/cuda.cuh"
+
+namespace mcg {
+
+template void launch(const assignment::Assign&, const Target&);
+
+}  // namespace mcg

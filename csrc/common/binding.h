@@ -1,0 +1,89 @@
+// Turns tensors into a kernel's arguments. Only torch's stable ABI is used, so that one build
+// loads under every supported torch.
+#pragma once
+
+#include <torch/csrc/stable/accelerator.h>
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "common/kernel.h"
+
+// The CPU library, which is always loaded, declares the schemas for both.
+#ifdef USE_CUDA
+#define MCG_KERNELS(m) STABLE_TORCH_LIBRARY_IMPL(mcg_kernels, CUDA, m)
+#else
+#define MCG_KERNELS(m) STABLE_TORCH_LIBRARY_IMPL(mcg_kernels, CPU, m)
+#endif
+
+namespace mcg {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+using MaybeTensor = std::optional<Tensor>;
+using Sizes = std::initializer_list<int64_t>;
+
+inline int side(const Tensor& tensor, int dim) {
+  STD_TORCH_CHECK(dim < tensor.dim() && tensor.size(dim) < (1 << 30), "mcg: bad tensor shape");
+  return static_cast<int>(tensor.size(dim));
+}
+
+// One launch. Checks each tensor, since the kernels trust their arguments.
+class Call {
+ public:
+  explicit Call(const Tensor& first) : first_(first) {}
+
+  Buffer buffer(const MaybeTensor& tensor, ScalarType type, Sizes sizes) {
+    if (!tensor) return {};
+    const auto actual = tensor->sizes();
+    STD_TORCH_CHECK(std::equal(sizes.begin(), sizes.end(), actual.begin(), actual.end()),
+                    "mcg: the tensors' shapes do not fit together");
+    STD_TORCH_CHECK(tensor->scalar_type() == type, "mcg: the tensors' types do not fit together");
+    STD_TORCH_CHECK(tensor->is_contiguous(), "mcg: expected a contiguous tensor");
+    STD_TORCH_CHECK(tensor->is_cuda() == first_.is_cuda() &&
+                        tensor->get_device_index() == first_.get_device_index(),
+                    "mcg: expected all tensors on one device");
+    aligned_ &= reinterpret_cast<uintptr_t>(tensor->data_ptr()) % 16 == 0;
+    return {tensor->data_ptr()};
+  }
+
+  // A tensor of the first one's type.
+  Buffer data(const MaybeTensor& tensor, Sizes sizes) {
+    return buffer(tensor, first_.scalar_type(), sizes);
+  }
+
+  // A tensor of type Real<T>.
+  Buffer real(const MaybeTensor& tensor, Sizes sizes) {
+    return buffer(tensor, dtype() == Dtype::kFloat64 ? ScalarType::Double : ScalarType::Float,
+                  sizes);
+  }
+
+  template <class Kernel>
+  void run(const Kernel& kernel) const {
+    if (kernel.work().items == 0 || kernel.work().channels == 0) return;
+    Target target{dtype(), aligned_, first_.get_device_index(), nullptr};
+#ifdef USE_CUDA
+    const torch::stable::accelerator::DeviceGuard guard(target.device);
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(target.device, &target.stream));
+#endif
+    launch(kernel, target);
+  }
+
+ private:
+  Dtype dtype() const {
+    const ScalarType type = first_.scalar_type();
+    if (type == ScalarType::Half) return Dtype::kFloat16;
+    if (type == ScalarType::BFloat16) return Dtype::kBFloat16;
+    if (type == ScalarType::Float) return Dtype::kFloat32;
+    STD_TORCH_CHECK(type == ScalarType::Double, "mcg: expected a floating-point tensor");
+    return Dtype::kFloat64;
+  }
+
+  const Tensor& first_;
+  bool aligned_ = true;
+};
+
+}  // namespace mcg

@@ -1,0 +1,98 @@
+// N channels in one thread's registers: float whatever the tensor's type.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "common/kernel.h"
+
+namespace mcg {
+
+template <int N>
+struct Floats {
+  float lane[N];
+};
+
+template <class T, int N>
+using Vec = Floats<N>;
+
+#define MCG_LANES(expression)                                         \
+  Floats<N> result;                                                   \
+  MCG_UNROLL for (int i = 0; i < N; ++i) result.lane[i] = expression; \
+  return result
+
+#define MCG_OPERATOR(op)                                       \
+  template <int N>                                             \
+  MCG_INLINE Floats<N> operator op(Floats<N> a, Floats<N> b) { \
+    MCG_LANES(a.lane[i] op b.lane[i]);                         \
+  }                                                            \
+  template <int N>                                             \
+  MCG_INLINE Floats<N> operator op(Floats<N> a, float b) {     \
+    MCG_LANES(a.lane[i] op b);                                 \
+  }
+
+MCG_OPERATOR(+)
+MCG_OPERATOR(-)
+MCG_OPERATOR(*)
+
+template <int N>
+MCG_INLINE void operator+=(Floats<N>& a, Floats<N> b) {
+  a = a + b;
+}
+
+// torch's build flags turn the half types' own conversions off.
+MCG_INLINE float widen(float value) { return value; }
+MCG_INLINE float widen(__half value) { return __half2float(value); }
+MCG_INLINE float widen(__nv_bfloat16 value) { return __bfloat162float(value); }
+MCG_INLINE void narrow(float value, float& to) { to = value; }
+MCG_INLINE void narrow(float value, __half& to) { to = __float2half(value); }
+MCG_INLINE void narrow(float value, __nv_bfloat16& to) { to = __float2bfloat16(value); }
+
+// The alignment lets the compiler move up to 16 bytes in one instruction.
+template <class T, int N>
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packed {
+  T lane[N];
+};
+
+template <int N, class T>
+MCG_INLINE Floats<N> load(const T* address) {
+  const auto packed = *reinterpret_cast<const Packed<T, N>*>(address);
+  MCG_LANES(widen(packed.lane[i]));
+}
+
+template <class T, int N>
+MCG_INLINE void store(T* address, Floats<N> value) {
+  Packed<T, N> packed;
+  MCG_UNROLL for (int i = 0; i < N; ++i) narrow(value.lane[i], packed.lane[i]);
+  *reinterpret_cast<Packed<T, N>*>(address) = packed;
+}
+
+template <int N>
+MCG_INLINE void scatter_add(float* address, Floats<N> value) {
+#ifdef __CUDA_ARCH__
+  MCG_UNROLL for (int i = 0; i < N; ++i) atomicAdd(address + i, value.lane[i]);
+#else
+  store(address, load<N>(address) + value);
+#endif
+}
+
+template <int N>
+MCG_INLINE float sum(Floats<N> value) {
+  float total = 0;
+  MCG_UNROLL for (int i = 0; i < N; ++i) total += value.lane[i];
+  return total;
+}
+
+template <int N>
+MCG_INLINE Floats<N> sigmoid(Floats<N> x) {
+#ifdef __CUDA_ARCH__
+  MCG_LANES(__fdividef(1, 1 + __expf(-x.lane[i])));
+#else
+  MCG_LANES(1 / (1 + expf(-x.lane[i])));
+#endif
+}
+
+#undef MCG_OPERATOR
+#undef MCG_LANES
+
+}  // namespace mcg

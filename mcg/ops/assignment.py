@@ -1,0 +1,46 @@
+"""Exact Hungarian matching of a batch of padded problems, without leaving the device."""
+
+import torch
+from torch import Tensor
+
+from mcg.ops import native
+from mcg.ops.native import kernels
+
+WORST = 1e9  # stands in for NaN and infinite costs, as in the kernel
+
+
+def assign(cost: Tensor, count: Tensor) -> Tensor:
+    """Each query's object, or -1, in a cheapest one-to-one matching: (problems, queries).
+
+    Args:
+        cost: (problems, objects, queries). There may be more objects than queries.
+        count: (problems,) int64. The objects after this many are padding.
+    """
+    cost = native.real(cost.detach()).contiguous()
+    return (solve if native.has_kernel(cost) else assign_reference)(cost, count.contiguous())
+
+
+@torch.compiler.disable
+def assign_reference(cost: Tensor, count: Tensor) -> Tensor:
+    from scipy.optimize import linear_sum_assignment  # slow to import, and rarely needed
+
+    bounded = cost.nan_to_num(WORST).clamp(-WORST, WORST).cpu()
+    matched = torch.full((len(cost), cost.shape[2]), -1)
+    for problem, present in enumerate(count.tolist()):
+        objects, queries = linear_sum_assignment(bounded[problem, :present])
+        matched[problem, queries] = torch.from_numpy(objects)
+    return matched.to(cost.device)
+
+
+@torch.library.custom_op("mcg::assign", mutates_args=())
+def solve(cost: Tensor, count: Tensor) -> Tensor:
+    matched, side = _empty_matches(cost, count), max(cost.shape[1:])
+    duals = cost.new_empty(len(cost), 3, side, dtype=torch.float64)
+    links = cost.new_empty(len(cost), 4, side, dtype=torch.int32)
+    kernels.assign(cost, count, duals, links, matched)
+    return matched
+
+
+@solve.register_fake
+def _empty_matches(cost: Tensor, count: Tensor) -> Tensor:
+    return count.new_empty(cost.shape[0], cost.shape[2])

@@ -1,0 +1,23 @@
+"""Dense products, through the fastest library that each device has for them."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mcg.ops.native import has_kernel, to_nchw
+
+# Below this many multiply-adds, a convolution's set-up costs more than it saves.
+_SMALL = 2**23
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. On the CPU it runs as a 1×1 convolution, which oneDNN serves: the MKL behind
+    `F.linear` runs at half the speed on AMD processors.
+    """
+    outputs, inputs = weight.shape
+    float_cpu = rows.device.type == "cpu" and rows.dtype == torch.float32 and has_kernel(rows)
+    if not float_cpu or rows.numel() * outputs < _SMALL:
+        return F.linear(rows, weight, bias)
+    image, kernel = rows.reshape(1, -1, 1, inputs), weight.reshape(outputs, 1, 1, inputs)
+    product = F.conv2d(to_nchw(image), to_nchw(kernel), bias)
+    return product.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], outputs)

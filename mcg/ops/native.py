@@ -1,0 +1,124 @@
+"""Loads the compiled kernels, and decides which tensors they serve."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from mcg.console import notice
+
+REBUILD = "run `pip install --force-reinstall --no-deps .` in the source folder"
+
+kernels = torch.ops.mcg_kernels
+_reference_only = False
+
+
+def _load(name: str) -> bool:
+    spec = find_spec(f"mcg.ops._{name}")
+    if spec is not None:
+        torch.ops.load_library(spec.origin)
+    return spec is not None
+
+
+def _load_cpu() -> str:
+    for name in (torch.backends.cpu.get_cpu_capability().lower(), "default"):
+        if _load(f"cpu_{name}"):
+            return name
+    raise ImportError(f"mcg's ops are not built: {REBUILD}")
+
+
+CPU_BUILD = _load_cpu()
+
+
+@cache
+def cuda_problem(device: int) -> str | None:
+    """Why a GPU cannot use the kernels, with the mend; None if it can."""
+    major, minor = torch.cuda.get_device_capability(device)
+    if torch.version.hip or major < 8:
+        return (
+            f"the kernels need an NVIDIA GPU of compute capability 8.0 or later, and "
+            f"{torch.cuda.get_device_name(device)} has {major}.{minor}"
+        )
+    try:
+        if not _load("cuda"):
+            return f"the CUDA kernels were not built. Put nvcc on the PATH and {REBUILD}"
+    except OSError as error:
+        return f"the CUDA kernels do not load ({error.__cause__ or error}). To mend, {REBUILD}"
+    return None
+
+
+@cache
+def _notice_once(problem: str) -> None:
+    notice(f"mcg is using its slower reference ops: {problem}.")
+
+
+@torch.compiler.assume_constant_result
+def _cuda_ready(device: int) -> bool:
+    if problem := cuda_problem(device):
+        _notice_once(problem)
+    return problem is None
+
+
+def has_kernel(tensor: Tensor) -> bool:
+    if _reference_only:
+        return False
+    if tensor.is_cuda:
+        return tensor.dtype != torch.float64 and _cuda_ready(tensor.device.index)
+    return tensor.device.type == "cpu"
+
+
+@contextmanager
+def reference_ops() -> Iterator[None]:
+    """Inside this block, every op in the process runs as plain PyTorch."""
+    global _reference_only
+    before, _reference_only = _reference_only, True
+    try:
+        yield
+    finally:
+        _reference_only = before
+
+
+def real(tensor: Tensor) -> Tensor:
+    """Coordinates, statistics and sums are never narrower than float32."""
+    return tensor.to(real_dtype(tensor))
+
+
+def real_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def storable(tensor: Tensor) -> Tensor:
+    """The tensor in a type that its device's kernels take: the CPU's have no half precision."""
+    return tensor if tensor.is_cuda else real(tensor)
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype:
+    """The type that a convolution would give this tensor."""
+    device = tensor.device.type
+    if device != "meta" and torch.is_autocast_enabled(device) and tensor.dtype != torch.float64:
+        return torch.get_autocast_dtype(device)
+    return tensor.dtype
+
+
+def to_nhwc(nchw: Tensor) -> Tensor:
+    """Free for a channels-last tensor, as is the way back."""
+    return nchw.permute(0, 2, 3, 1).contiguous()
+
+
+def to_nchw(nhwc: Tensor) -> Tensor:
+    return nhwc.permute(0, 3, 1, 2)
+
+
+def check_atomics_allowed(tensor: Tensor, op: str) -> None:
+    if tensor.is_cuda and torch.are_deterministic_algorithms_enabled():
+        message = (
+            f"The backward pass of {op} adds in no fixed order on a GPU, but "
+            "torch.use_deterministic_algorithms(True) is set. Unset it, or run on the CPU."
+        )
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=2)
