@@ -57,7 +57,8 @@ def cuda_library(nvcc: str, architectures: list[str]) -> Extension:
     cpp_extension._check_cuda_version = lambda *_: None
     codes = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
     codes.append("-gencode=arch=compute_80,code=compute_80")  # PTX, for any later GPU
-    flags = {"cxx": [*CXX_FLAGS, "-DUSE_CUDA"], "nvcc": ["-O3", "-std=c++17", *codes]}
+    nvcc_flags = ["-O3", "-std=c++17", "-Xcompiler=-fvisibility=hidden", *codes]
+    flags = {"cxx": [*CXX_FLAGS, "-DUSE_CUDA"], "nvcc": nvcc_flags}
     library = kernel_library("cuda", "cuda.cu", flags)
     library.library_dirs += [str(home / "lib64"), str(home / "lib")]
     library.libraries += ["cudart_static", "rt", "dl", "pthread"]

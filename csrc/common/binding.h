@@ -2,12 +2,15 @@
 // loads under every supported torch.
 #pragma once
 
+#include <sys/mman.h>
 #include <torch/csrc/stable/accelerator.h>
 #include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
 #include <algorithm>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "common/kernel.h"
@@ -31,6 +34,26 @@ inline int side(const Tensor& tensor, int dim) {
   return static_cast<int>(tensor.size(dim));
 }
 
+template <class Numbers>
+std::string text(const Numbers& sizes) {
+  std::string list;
+  for (const int64_t size : sizes) list += (list.empty() ? "" : ", ") + std::to_string(size);
+  return "(" + list + ")";
+}
+
+// malloc maps a block this large afresh every time, and faulting it in 4 KiB at a time takes longer
+// than any kernel here. A hint only, so failure does not matter.
+inline void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t bytes = tensor.numel() * tensor.element_size();
+  if (!tensor.is_cpu() || bytes < 16 * kHugePage) return;
+  const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, end = (start + bytes) & -kHugePage;
+  madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
 // One launch. Checks each tensor, since the kernels trust their arguments.
 class Call {
  public:
@@ -40,13 +63,14 @@ class Call {
     if (!tensor) return {};
     const auto actual = tensor->sizes();
     STD_TORCH_CHECK(std::equal(sizes.begin(), sizes.end(), actual.begin(), actual.end()),
-                    "mcg: the tensors' shapes do not fit together");
+                    "mcg: expected shape ", text(sizes), " but got ", text(actual));
     STD_TORCH_CHECK(tensor->scalar_type() == type, "mcg: the tensors' types do not fit together");
     STD_TORCH_CHECK(tensor->is_contiguous(), "mcg: expected a contiguous tensor");
     STD_TORCH_CHECK(tensor->is_cuda() == first_.is_cuda() &&
                         tensor->get_device_index() == first_.get_device_index(),
                     "mcg: expected all tensors on one device");
     aligned_ &= reinterpret_cast<uintptr_t>(tensor->data_ptr()) % 16 == 0;
+    prefer_huge_pages(*tensor);
     return {tensor->data_ptr()};
   }
 
@@ -59,6 +83,13 @@ class Call {
   Buffer real(const MaybeTensor& tensor, Sizes sizes) {
     return buffer(tensor, dtype() == Dtype::kFloat64 ? ScalarType::Double : ScalarType::Float,
                   sizes);
+  }
+
+  // A real tensor that the kernel adds to, starting from zero.
+  Buffer total(Tensor& tensor, Sizes sizes) {
+    const Buffer checked = real(tensor, sizes);
+    torch::stable::zero_(tensor);
+    return checked;
   }
 
   template <class Kernel>

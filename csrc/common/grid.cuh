@@ -12,8 +12,9 @@ namespace mcg {
 
 constexpr int kBlockThreads = 128;
 
+// Asking for only one block a multiprocessor stops ptxas from spilling registers to fit more.
 template <class Thread>
-__global__ void __launch_bounds__(kBlockThreads) grid(const Thread thread, int64_t count) {
+__global__ void __launch_bounds__(kBlockThreads, 1) grid(const Thread thread, int64_t count) {
   const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (index < count) thread(index);
 }

@@ -11,10 +11,12 @@
 #include <type_traits>
 
 #ifdef __CUDACC__
-#define MCG_INLINE __host__ __device__ __forceinline__
+#define MCG_INLINE __device__ __forceinline__
+#define MCG_ANYWHERE __host__ MCG_INLINE  // for what `work` needs too
 #define MCG_UNROLL _Pragma("unroll")
 #else
 #define MCG_INLINE inline __attribute__((always_inline))
+#define MCG_ANYWHERE MCG_INLINE
 #define MCG_UNROLL _Pragma("GCC unroll 20")
 #endif
 
@@ -64,7 +66,7 @@ struct Team {
   int member;
   int size;
 
-#ifdef __CUDA_ARCH__
+#ifdef __CUDACC__
   MCG_INLINE unsigned lanes() const {
     return (0xffffffffu >> (32 - size)) << (threadIdx.x % 32 - member);
   }

@@ -69,11 +69,7 @@ MCG_INLINE void store(T* address, Floats<N> value) {
 
 template <int N>
 MCG_INLINE void scatter_add(float* address, Floats<N> value) {
-#ifdef __CUDA_ARCH__
   MCG_UNROLL for (int i = 0; i < N; ++i) atomicAdd(address + i, value.lane[i]);
-#else
-  store(address, load<N>(address) + value);
-#endif
 }
 
 template <int N>
@@ -85,11 +81,7 @@ MCG_INLINE float sum(Floats<N> value) {
 
 template <int N>
 MCG_INLINE Floats<N> sigmoid(Floats<N> x) {
-#ifdef __CUDA_ARCH__
   MCG_LANES(__fdividef(1, 1 + __expf(-x.lane[i])));
-#else
-  MCG_LANES(1 / (1 + expf(-x.lane[i])));
-#endif
 }
 
 #undef MCG_OPERATOR

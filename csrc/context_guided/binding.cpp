@@ -26,7 +26,10 @@ struct MapCall : Call {
   Stencil stencil(int64_t dilation) const {
     STD_TORCH_CHECK(dilation > 0, "mcg: the dilation must be positive");
     // Any longer reach misses the map just as this one does.
-    return {spans, int(std::min<int64_t>(dilation, std::max(spans.height, spans.width)))};
+    const int64_t reach = std::min<int64_t>(dilation, std::max(spans.height, spans.width));
+    STD_TORCH_CHECK(reach * (spans.width + 1.0) * spans.channels < (1 << 29),
+                    "mcg: the dilation is too long for a map this wide");
+    return {spans, int(reach)};
   }
 
   Spans spans;

@@ -13,7 +13,7 @@ struct Stencil {
   int dilation;
 
   // Calls visit(pixel over the batch, taps) for each pixel of a span. In turn, taps(sign, use)
-  // calls use(tap, neighbour over the batch) for the taps inside the map, mirrored if sign is -1.
+  // calls use(tap, pixels to its neighbour) for the taps inside the map, mirrored if sign is -1.
   template <class Visit>
   MCG_INLINE void for_each_pixel(const Span& span, Visit visit) const {
     const int height = spans.height, width = spans.width;
@@ -24,7 +24,7 @@ struct Stencil {
           const int reach = sign * (tap < 9 ? 1 : dilation);
           const int dy = (tap % 9 / 3 - 1) * reach, dx = (tap % 3 - 1) * reach;
           if (unsigned(y + dy) < unsigned(height) && unsigned(x + dx) < unsigned(width)) {
-            use(tap, pixel + (dy * width + dx));
+            use(tap, dy * width + dx);
           }
         }
       });
@@ -56,8 +56,9 @@ struct Depthwise {
       MCG_UNROLL for (int i = 0; i < kTaps + 2; ++i) filter[i] = spans.read<T, N>(filters, i, c);
       stencil.for_each_pixel(span, [&](int64_t pixel, auto taps) {
         V total[2] = {filter[kTaps], filter[kTaps + 1]};
-        taps(1, [&](int tap, int64_t from) {
-          total[tap / 9] += load<N>(input.as<T>() + from * spans.channels + c) * filter[tap];
+        const T* centre = input.as<T>() + pixel * spans.channels + c;
+        taps(1, [&](int tap, int step) {
+          total[tap / 9] += load<N>(centre + step * spans.channels) * filter[tap];
         });
         MCG_UNROLL for (int i = 0; i < 2; ++i) {
           store(joint.as<T>() + stencil.joint_at(pixel, i, c),
@@ -86,9 +87,9 @@ struct DepthwiseInputGradient {
       MCG_UNROLL for (int i = 0; i < kTaps; ++i) filter[i] = spans.read<T, N>(filters, i, c);
       stencil.for_each_pixel(span, [&](int64_t pixel, auto taps) {
         V total[2] = {};
-        taps(-1, [&](int tap, int64_t from) {
-          const V g = load<N>(grad_joint.as<T>() + stencil.joint_at(from, tap / 9, c));
-          total[tap / 9] += g * filter[tap];
+        const T* centre = grad_joint.as<T>() + stencil.joint_at(pixel, 0, c);
+        taps(-1, [&](int tap, int step) {
+          total[tap / 9] += load<N>(centre + (2 * step + tap / 9) * spans.channels) * filter[tap];
         });
         store(grad_input.as<T>() + pixel * spans.channels + c, total[0] + total[1]);
       });
@@ -117,8 +118,9 @@ struct DepthwiseFilterGradient {
           g[i] = load<N>(grad_joint.as<T>() + stencil.joint_at(pixel, i, c));
           total[kTaps + i] += g[i];
         }
-        taps(1, [&](int tap, int64_t from) {
-          total[tap] += load<N>(input.as<T>() + from * spans.channels + c) * g[tap / 9];
+        const T* centre = input.as<T>() + pixel * spans.channels + c;
+        taps(1, [&](int tap, int step) {
+          total[tap] += load<N>(centre + step * spans.channels) * g[tap / 9];
         });
       });
       spans.write<T>(sums, item, c, total);

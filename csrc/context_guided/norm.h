@@ -87,7 +87,7 @@ struct Activate {
   template <class T, int N>
   MCG_INLINE void run(int64_t item, Team team) const {
     using V = Vec<T, N>;
-    in.spans.for_each_vector<N>(item, team, [&](const Span& span, int c) {
+    in.spans.for_each_vector_in_order<N>(item, team, [&](const Span& span, int c) {
       const V factor = in.read_or<T, N>(gate, span, c, 1);
       in.for_each_pixel<T, N>(
           span, c, [&](int64_t at, V, V z) { store(output.as<T>() + at, silu(z) * factor); });
@@ -146,7 +146,7 @@ struct InputGradient {
   template <class T, int N>
   MCG_INLINE void run(int64_t item, Team team) const {
     using V = Vec<T, N>;
-    in.spans.for_each_vector<N>(item, team, [&](const Span& span, int c) {
+    in.spans.for_each_vector_in_order<N>(item, team, [&](const Span& span, int c) {
       const V scale = in.spans.read<T, N>(in.affine, 0, c), mean = in.spans.read<T, N>(terms, 0, c);
       const V a = in.spans.read<T, N>(terms, 1, c), b = in.spans.read<T, N>(terms, 2, c);
       const V direct = in.read_or<T, N>(gate, span, c, 1) * scale;

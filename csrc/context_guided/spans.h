@@ -33,6 +33,20 @@ struct Spans {
     for (int c = team.member * N; c < channels; c += team.size * N) visit(span, c);
   }
 
+  // The same, for a kernel that keeps nothing from pixel to pixel. A CPU thread then takes one
+  // pixel at a time, and so walks through memory in order.
+  template <int N, class Visit>
+  MCG_INLINE void for_each_vector_in_order(int64_t item, Team team, Visit visit) const {
+#ifdef __CUDACC__
+    for_each_vector<N>(item, team, visit);
+#else
+    const Span span = (*this)[item];
+    for (int pixel = span.begin; pixel < span.end; ++pixel) {
+      for (int c = 0; c < channels; c += N) visit({span.image, pixel, pixel + 1, span.origin}, c);
+    }
+#endif
+  }
+
   MCG_INLINE int64_t at(const Span& span, int pixel, int channel) const {
     return (span.origin + pixel) * channels + channel;
   }

@@ -16,9 +16,11 @@ Sampling sampling(Call& call, const Tensor& value, const Shapes& shapes, const T
   STD_TORCH_CHECK(in.value_heads == in.heads || in.value_heads == 1, "mcg: bad head count");
   int64_t tokens = 0;
   for (int l = 0; l < in.levels; ++l) {
-    in.level[l] = {int(shapes[2 * l]), int(shapes[2 * l + 1]), int(tokens)};
-    STD_TORCH_CHECK(in.level[l].height > 0 && in.level[l].width > 0, "mcg: a level is empty");
-    tokens += int64_t{in.level[l].height} * in.level[l].width;
+    const int64_t height = shapes[2 * l], width = shapes[2 * l + 1];
+    STD_TORCH_CHECK(height > 0 && width > 0, "mcg: a level is empty");
+    STD_TORCH_CHECK(height <= in.tokens / width, "mcg: a level has more pixels than the values");
+    in.level[l] = {int(height), int(width), int(tokens)};
+    tokens += height * width;
   }
   in.value = call.data(value, {in.batch, tokens, in.value_heads, in.channels});
   in.location = call.real(location, {in.batch, in.queries, in.heads, in.levels, in.points, 2});
@@ -39,7 +41,7 @@ void attend_backward(Tensor value, Shapes shapes, Tensor location, Tensor weight
   const Sampling in = sampling(call, value, shapes, location, weight);
   call.run(AttendBackward{
       in, call.data(grad_output, {in.batch, in.queries, in.heads, in.channels}),
-      call.real(grad_value, {in.batch, in.tokens, in.value_heads, in.channels}),
+      call.total(grad_value, {in.batch, in.tokens, in.value_heads, in.channels}),
       call.real(grad_location, {in.batch, in.queries, in.heads, in.levels, in.points, 2}),
       call.real(grad_weight, {in.batch, in.queries, in.heads, in.levels, in.points})});
 }

@@ -10,6 +10,9 @@ using Window = std::vector<int64_t>;
 Sampling sampling(Call& call, const Tensor& input, const Tensor& offset, const Tensor& mask,
                   const Window& window) {
   STD_TORCH_CHECK(window.size() == 8, "mcg: a window has eight numbers");
+  for (const int64_t number : window) {
+    STD_TORCH_CHECK(0 <= number && number < (1 << 15), "mcg: a window's numbers must be 0..32767");
+  }
   const auto axis = [&](int i) {
     return Axis{side(input, 1 + i), side(mask, 1 + i),  int(window[i]),
                 int(window[2 + i]), int(window[4 + i]), int(window[6 + i])};
@@ -40,7 +43,7 @@ void scatter(Tensor input, Tensor offset, Tensor mask, Window window, Tensor gra
   STD_TORCH_CHECK(slices > 0 && in.channels / in.groups % slices == 0, "mcg: bad channel slices");
   call.run(Scatter{
       in, slices, column_buffer(call, in, grad_columns),
-      call.real(grad_input, {in.batch, in.y.input, in.x.input, in.channels}),
+      call.total(grad_input, {in.batch, in.y.input, in.x.input, in.channels}),
       call.real(grad_offset, {slices, in.batch, in.y.output, in.x.output, in.groups, in.taps(), 2}),
       call.real(grad_mask, {slices, in.batch, in.y.output, in.x.output, in.groups, in.taps()})});
 }

@@ -20,8 +20,8 @@ struct Sampling {
   Buffer offset;  // (batch, y.output, x.output, groups, taps, 2), real: dy, dx
   Buffer mask;    // (batch, y.output, x.output, groups, taps), real
 
-  MCG_INLINE int taps() const { return y.kernel * x.kernel; }
-  MCG_INLINE int64_t points_per_group() const { return int64_t{y.output} * x.output * taps(); }
+  MCG_ANYWHERE int taps() const { return y.kernel * x.kernel; }
+  MCG_ANYWHERE int64_t points_per_group() const { return int64_t{y.output} * x.output * taps(); }
 
   template <class R>
   struct Point {
@@ -56,7 +56,7 @@ struct Gather {
   Buffer columns;  // (batch, y.output, x.output, taps, channels)
 
   Work work() const { return {in.points_per_group() * in.batch * in.groups, width()}; }
-  MCG_INLINE int width() const { return in.channels / in.groups; }
+  MCG_ANYWHERE int width() const { return in.channels / in.groups; }
 
   template <class T, int N>
   MCG_INLINE void run(int64_t item, Team team) const {
@@ -82,7 +82,7 @@ struct Scatter {
   Work work() const {
     return {in.points_per_group() * in.batch * in.groups * slices, width(), in.points_per_group()};
   }
-  MCG_INLINE int width() const { return in.channels / (in.groups * slices); }
+  MCG_ANYWHERE int width() const { return in.channels / (in.groups * slices); }
 
   template <class T, int N>
   MCG_INLINE void run(int64_t item, Team team) const {

@@ -27,7 +27,7 @@ def assign_reference(cost: Tensor, count: Tensor) -> Tensor:
     bounded = cost.nan_to_num(WORST).clamp(-WORST, WORST).cpu()
     matched = torch.full((len(cost), cost.shape[2]), -1)
     for problem, present in enumerate(count.tolist()):
-        objects, queries = linear_sum_assignment(bounded[problem, :present])
+        objects, queries = linear_sum_assignment(bounded[problem, : max(present, 0)])
         matched[problem, queries] = torch.from_numpy(objects)
     return matched.to(cost.device)
 

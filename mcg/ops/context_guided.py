@@ -1,7 +1,8 @@
 """Everything between and after the context-guided block's two dense convolutions.
 
 Each function takes the ordinary modules that hold its parameters, and updates batch norm's
-running statistics as the module would. Results are channels-last.
+running statistics as the module would. Results are channels-last. Modules with settings that the
+kernels lack run as plain PyTorch.
 """
 
 import torch
@@ -33,7 +34,7 @@ def joint_context_reference(
 
 def norm_silu(x: Tensor, norm: _BatchNorm, gate: Gate | None = None) -> Tensor:
     """Batch norm and SiLU, then channels scaled by a gate on their global mean, if given."""
-    if not native.has_kernel(x) or x.numel() == 0:
+    if not _fusable(x, norm):
         return norm_silu_reference(x, norm, gate)
     nhwc = to_nhwc(native.storable(x))
     synced = norm.training and isinstance(norm, nn.SyncBatchNorm) and dist.is_initialized()
@@ -45,12 +46,13 @@ def norm_silu(x: Tensor, norm: _BatchNorm, gate: Gate | None = None) -> Tensor:
 
 def joint_context(x: Tensor, local: nn.Conv2d, surround: nn.Conv2d, norm: _BatchNorm) -> Tensor:
     """Two depthwise 3×3 convolutions, the second dilated, concatenated; batch norm; SiLU."""
-    if not native.has_kernel(x) or x.numel() == 0:
+    dilation = surround.dilation[0]
+    if not (_fusable(x, norm) and _is_stencil(local, 1) and _is_stencil(surround, dilation)):
         return joint_context_reference(x, local, surround, norm)
     x = x.to(native.autocast_dtype(x))
     one_pass = not (norm.training or torch.is_grad_enabled())
     filters = joint_filters(local, surround, norm if one_pass else None)
-    joint = depthwise_pair(to_nhwc(native.storable(x)), filters, surround.dilation[0], one_pass)
+    joint = depthwise_pair(to_nhwc(native.storable(x)), filters, dilation, one_pass)
     return (to_nchw(joint) if one_pass else norm_silu(to_nchw(joint), norm)).to(x.dtype)
 
 
@@ -72,6 +74,30 @@ def joint_filters(local: nn.Conv2d, surround: nn.Conv2d, folded: _BatchNorm | No
         scale, shift = running_affine(folded)
         weight, bias = weight * scale.view(-1, 1, 1, 1), bias * scale + shift
     return pack_filters(weight, bias)
+
+
+def _fusable(x: Tensor, norm: nn.Module) -> bool:
+    return (
+        native.has_kernel(x)
+        and x.dim() == 4
+        and x.numel() > 0
+        and isinstance(norm, _BatchNorm)
+        and norm.affine
+        and norm.track_running_stats
+        and norm.momentum is not None
+        and getattr(norm, "process_group", None) is None
+    )
+
+
+def _is_stencil(conv: nn.Conv2d, dilation: int) -> bool:
+    """Whether this is a biased depthwise 3×3 convolution that keeps the map's size."""
+    return (
+        conv.weight.shape == (conv.groups, 1, 3, 3)
+        and conv.bias is not None
+        and conv.stride == (1, 1)
+        and conv.dilation == conv.padding == (dilation, dilation)
+        and conv.padding_mode == "zeros"
+    )
 
 
 def _running_moments(norm: _BatchNorm) -> Tensor:

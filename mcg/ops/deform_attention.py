@@ -68,7 +68,7 @@ def _attend_backward(
     grad: Tensor, value: Tensor, xy: Tensor, weights: Tensor, sides: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
     native.check_atomics_allowed(value, "deformable_attention")
-    grads = xy.new_zeros(value.shape), torch.empty_like(xy), torch.empty_like(weights)
+    grads = xy.new_empty(value.shape), xy.new_empty(xy.shape), xy.new_empty(weights.shape)
     kernels.attend_backward(value, sides, xy, weights, grad.contiguous(), *grads)
     return grads[0].to(value.dtype), grads[1], grads[2]
 
@@ -77,7 +77,7 @@ def _attend_backward(
 def _(
     grad: Tensor, value: Tensor, xy: Tensor, weights: Tensor, sides: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return torch.empty_like(value), torch.empty_like(xy), torch.empty_like(weights)
+    return value.new_empty(value.shape), xy.new_empty(xy.shape), xy.new_empty(weights.shape)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

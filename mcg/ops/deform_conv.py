@@ -5,6 +5,8 @@ matrix product on tensor cores or oneDNN does the rest.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -50,16 +52,18 @@ def deform_conv2d(
     mask = offset.new_ones(points) if mask is None else to_nhwc(mask.to(position_dtype))
     tensors = to_nhwc(input.to(dtype)), offset, mask.view(points)
     filters = to_nhwc(weight.to(dtype)).flatten(1)
-    constants = filters, None if bias is None else bias.to(dtype), window
+    # Chosen here, since a part's second gather may run outside a `reference_ops` block.
+    gather = deform_columns if native.has_kernel(tensors[0]) else deform_columns_reference
+    constants = filters, None if bias is None else bias.to(dtype), window, gather
 
     images = max(1, MAX_COLUMN_ELEMENTS // (math.prod(points[1:3]) * points[4] * input.shape[1]))
     if images >= input.shape[0]:
         output = _convolve(*tensors, *constants)
     else:
         parts = zip(*(tensor.split(images) for tensor in tensors), strict=True)
-        output = torch.cat(
-            [checkpoint(_convolve, *part, *constants, use_reentrant=False) for part in parts]
-        )
+        # Nothing here is random, and a CUDA graph could not capture a read of the generator.
+        again = partial(checkpoint, _convolve, use_reentrant=False, preserve_rng_state=False)
+        output = torch.cat([again(*part, *constants) for part in parts])
     return to_nchw(output).contiguous() if input.is_contiguous() else to_nchw(output)
 
 
@@ -70,8 +74,8 @@ def _convolve(
     filters: Tensor,
     bias: Tensor | None,
     window: list[int],
+    gather: Callable[..., Tensor],
 ) -> Tensor:
-    gather = deform_columns if native.has_kernel(input) else deform_columns_reference
     columns = gather(native.storable(input), offset, mask, window).to(input.dtype)
     taps, channels = columns.shape[3:]
     groups = taps * channels // filters.shape[1]
@@ -188,9 +192,10 @@ def _columns_backward(
     # A CPU thread owns an image's channels, so a small batch is cut across its channels too.
     strips, width = max(1, mask.shape[0] * mask.shape[3]), input.shape[3] // mask.shape[3]
     slices = 1
-    while input.is_cpu and strips * slices < torch.get_num_threads() and width % (32 * slices) == 0:
+    threads = 1 if native.on_gpu(input) else torch.get_num_threads()
+    while strips * slices < threads and width % (32 * slices) == 0:
         slices *= 2
-    grad_input = offset.new_zeros(input.shape)
+    grad_input = offset.new_empty(input.shape)
     grad_offset, grad_mask = (like.new_empty(slices, *like.shape) for like in (offset, mask))
     kernels.scatter_columns(
         input, offset, mask, window, grad.contiguous(), grad_input, grad_offset, grad_mask
@@ -202,7 +207,7 @@ def _columns_backward(
 def _(
     grad: Tensor, input: Tensor, offset: Tensor, mask: Tensor, window: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return torch.empty_like(input), torch.empty_like(offset), torch.empty_like(mask)
+    return input.new_empty(input.shape), offset.new_empty(offset.shape), mask.new_empty(mask.shape)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -32,14 +32,14 @@ def _empty_joint(x: Tensor, filters: Tensor, dilation: int, activate: bool) -> T
 def _pair_backward(
     grad: Tensor, x: Tensor, filters: Tensor, dilation: int
 ) -> tuple[Tensor, Tensor]:
-    grad_x, sums = torch.empty_like(x), empty_sums(x, len(filters))
+    grad_x, sums = x.new_empty(x.shape), empty_sums(x, len(filters))
     kernels.depthwise_backward(x, filters, dilation, grad.contiguous(), grad_x, sums)
     return grad_x, sums.sum((0, 1))
 
 
 @_pair_backward.register_fake
 def _(grad: Tensor, x: Tensor, filters: Tensor, dilation: int) -> tuple[Tensor, Tensor]:
-    return torch.empty_like(x), torch.empty_like(filters)
+    return x.new_empty(x.shape), filters.new_empty(filters.shape)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -81,7 +81,7 @@ def norm_silu(
     `of_batch` says that `moments` is `channel_moments(x, synced)`, so that the gradient of `x`
     takes in the path through them.
     """
-    output = torch.empty_like(x)
+    output = x.new_empty(x.shape)
     return output, _activate(x, norm_affine(moments, weight, bias, eps), gate, output)
 
 
@@ -89,7 +89,7 @@ def norm_silu(
 def _(
     x: Tensor, moments: Tensor, weight: Tensor, bias: Tensor, gate: list[Tensor], *_: Any
 ) -> tuple[Tensor, Tensor]:
-    return torch.empty_like(x), moments.new_empty((x.shape[0], x.shape[3]) if gate else (0,))
+    return x.new_empty(x.shape), moments.new_empty((x.shape[0], x.shape[3]) if gate else (0,))
 
 
 def _gate_backward(
@@ -136,7 +136,7 @@ def _norm_silu_backward(
         totals /= dist.get_world_size()
     totals *= affine[0] * (-1 / (x.shape[0] * pixels) if of_batch else 0)
     terms = torch.stack([mean, totals[1] * inverse_std.square(), totals[0]])
-    grad_x = torch.empty_like(x)
+    grad_x = x.new_empty(x.shape)
     kernels.input_gradient(x, affine, terms, factor, grad_pooled, grad, spans_per_image(x), grad_x)
     return [grad_x, grad_weight, grad_bias, *gate_grads]
 

@@ -1,5 +1,6 @@
 """Loads the compiled kernels, and decides which tensors they serve."""
 
+import ctypes
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,15 +14,19 @@ from mcg.console import notice
 
 REBUILD = "run `pip install --force-reinstall --no-deps .` in the source folder"
 
+LIBRARIES: dict[str, str] = {}  # the path of each one that is loaded
+
 kernels = torch.ops.mcg_kernels
 _reference_only = False
 
 
 def _load(name: str) -> bool:
     spec = find_spec(f"mcg.ops._{name}")
-    if spec is not None:
-        torch.ops.load_library(spec.origin)
-    return spec is not None
+    if spec is None or spec.origin is None:
+        return False
+    torch.ops.load_library(spec.origin)
+    LIBRARIES[name] = spec.origin
+    return True
 
 
 def _load_cpu() -> str:
@@ -31,7 +36,32 @@ def _load_cpu() -> str:
     raise ImportError(f"mcg's ops are not built: {REBUILD}")
 
 
+def _load_cuda() -> str | None:
+    """Why the library is not loaded, if it is not. Loading does not start CUDA."""
+    if not torch.version.cuda:
+        return "this build of torch has no CUDA"
+    try:
+        if not _load("cuda"):
+            return f"the CUDA kernels were not built. Put nvcc on the PATH and {REBUILD}"
+    except OSError as error:
+        return f"the CUDA kernels do not load ({error.__cause__ or error}). To mend, {REBUILD}"
+    return None
+
+
 CPU_BUILD = _load_cpu()
+CUDA_LOAD_PROBLEM = _load_cuda()
+
+
+def _driver_problem() -> str | None:
+    """The library carries nvcc's CUDA runtime, which may be newer than torch's and the driver."""
+    ask = ctypes.CDLL(LIBRARIES["cuda"]).mcg_driver_problem
+    ask.restype = ctypes.c_char_p
+    if (answer := ask()) is None:
+        return None
+    return (
+        f"the CUDA kernels cannot start ({answer.decode()}). Update the NVIDIA driver, or put "
+        f"nvcc {torch.version.cuda} on the PATH and {REBUILD}"
+    )
 
 
 @cache
@@ -43,12 +73,7 @@ def cuda_problem(device: int) -> str | None:
             f"the kernels need an NVIDIA GPU of compute capability 8.0 or later, and "
             f"{torch.cuda.get_device_name(device)} has {major}.{minor}"
         )
-    try:
-        if not _load("cuda"):
-            return f"the CUDA kernels were not built. Put nvcc on the PATH and {REBUILD}"
-    except OSError as error:
-        return f"the CUDA kernels do not load ({error.__cause__ or error}). To mend, {REBUILD}"
-    return None
+    return CUDA_LOAD_PROBLEM or _driver_problem()
 
 
 @cache
@@ -69,6 +94,11 @@ def has_kernel(tensor: Tensor) -> bool:
     if tensor.is_cuda:
         return tensor.dtype != torch.float64 and _cuda_ready(tensor.device.index)
     return tensor.device.type == "cpu"
+
+
+def on_gpu(tensor: Tensor) -> bool:
+    """Every choice between the CPU's and the GPU's kernels asks here, so a simulator can answer."""
+    return tensor.is_cuda
 
 
 @contextmanager
@@ -93,7 +123,7 @@ def real_dtype(tensor: Tensor) -> torch.dtype:
 
 def storable(tensor: Tensor) -> Tensor:
     """The tensor in a type that its device's kernels take: the CPU's have no half precision."""
-    return tensor if tensor.is_cuda else real(tensor)
+    return tensor if on_gpu(tensor) else real(tensor)
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype:
@@ -114,7 +144,7 @@ def to_nchw(nhwc: Tensor) -> Tensor:
 
 
 def check_atomics_allowed(tensor: Tensor, op: str) -> None:
-    if tensor.is_cuda and torch.are_deterministic_algorithms_enabled():
+    if on_gpu(tensor) and torch.are_deterministic_algorithms_enabled():
         message = (
             f"The backward pass of {op} adds in no fixed order on a GPU, but "
             "torch.use_deterministic_algorithms(True) is set. Unset it, or run on the CPU."
