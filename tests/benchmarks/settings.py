@@ -1,0 +1,35 @@
+"""The ways to run one piece of work: eager or compiled, graphed or not, in either layout."""
+
+import pytest
+import torch
+
+from mcg.ops.cases import error
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
+
+
+def graphed(call, inputs):
+    """`call`, which returns a tensor or several, as the replay of a CUDA graph.
+
+    A graph that misses some work looks fast, so the replay is checked on changed `inputs`.
+    """
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            call()
+    torch.cuda.current_stream().wait_stream(stream)
+    with torch.cuda.graph(graph):
+        captured = call()
+    with torch.no_grad():
+        for tensor in inputs:
+            tensor.copy_(tensor.flip(-1))
+    graph.replay()
+    found = [result if torch.is_tensor(result) else result[0] for result in (captured, call())]
+    assert error(*(tensor.detach() for tensor in found)) < 0.05, "the graph replays wrongly"
+
+    def replay(_alive=(call, captured)):  # the graph holds only the tensors' addresses
+        graph.replay()
+
+    return replay
