@@ -1,6 +1,7 @@
 """The `mcg` command. Each subcommand is the `run` function of the module with its name."""
 
 import argparse
+import io
 import sys
 from importlib import import_module
 
@@ -21,6 +22,8 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit its encoding
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="mcg",

@@ -37,6 +37,7 @@ class Header(NamedTuple):
     size: tuple[int, int]  # upright width and height
     orientation: int  # EXIF's; 1 is upright
     extension: str  # what the content is, whatever the file is called
+    mode: str  # Pillow's name for its channels
 
 
 def load_image(
@@ -74,7 +75,7 @@ def read_header(source: Path | bytes, name: str = "image") -> Header:
         orientation = _orientation(image)
         size = image.size[::-1] if orientation in SIDEWAYS else image.size
         kind = str(image.format).lower()
-        return Header(size, orientation, "jpg" if kind in ("jpeg", "mpo") else kind)
+        return Header(size, orientation, "jpg" if kind in ("jpeg", "mpo") else kind, image.mode)
 
 
 def image_size(source: Path | bytes, name: str = "image") -> tuple[int, int]:

@@ -1,0 +1,31 @@
+from dataclasses import asdict, replace
+from json import dumps
+
+from mcg.errors import UserError
+from mcg.model.config import Size, variant
+
+
+def run(model: str = "mcg", size: str = "640", classes: int = 10, json: bool = False) -> None:
+    """Count a model's parameters and FLOPs, truly and as the paper does.
+
+    Args:
+        model: mcg, mcg-nano, r18, r34, r50, or an ablation such as dualconv-cgd-p2.
+        size: The input size, N or HxW.
+        classes: The number of classes.
+        json: Print one JSON object.
+    """
+    if classes < 1:
+        raise UserError(f"--classes {classes}: give 1 or more.")
+    config, input_size = replace(variant(model), classes=classes), Size.parse(size)
+
+    from mcg.model.counts import count
+
+    counts = count(config, input_size)
+    if json:
+        print(dumps({"model": model, "size": str(input_size), **asdict(counts)}))
+        return
+    print(f"{model} at {input_size}, {classes} classes")
+    print(f"  as trained           {counts.params:>12,} parameters {counts.gflops:8.2f} GFLOPs")
+    print(
+        f"  as the paper counts  {counts.paper_params:>12,} parameters {counts.paper_gflops:8.2f} GFLOPs"
+    )

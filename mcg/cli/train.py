@@ -1,0 +1,53 @@
+from pathlib import Path
+
+from mcg.train.options import Options
+from mcg.train.recipe import load_recipe
+
+
+def run(
+    data: Path,
+    out: Path,
+    recipe: str = "fast",
+    model: str | None = None,
+    size: str | None = None,
+    batch: int | None = None,
+    epochs: float | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    init: str | None = None,
+    queries: int | None = None,
+    options: Options = Options(),  # noqa: B008
+) -> None:
+    """Train a model, alone or under torchrun. The same command again resumes.
+
+    Args:
+        data: A folder of shards, or a data set, which is then packed into the run's folder.
+        out: The run's folder.
+        recipe: fast, paper or a YAML file. The options below override it.
+        model: mcg (the default), mcg-nano, r18, r34, r50, or an ablation such as dualconv-cgd-p2.
+        size: The input size, N or HxW. 640 by default.
+        batch: Images in a step, over all ranks. 16 by default.
+        epochs: The run's length. 300 by default.
+        steps: The run's length in steps instead.
+        minutes: The run's length in time instead. The schedule fits it.
+        seed: Decides the first weights, the order of the images and their augmentation.
+        init: Weights to start from: a run of ours, or a transformers RT-DETR folder or Hub name.
+        queries: The most objects that the model finds in one image. 300 by default.
+    """
+    chosen = load_recipe(
+        recipe,
+        model=model,
+        size=size,
+        batch=batch,
+        epochs=epochs,
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        init=init,
+        queries=queries,
+    )
+
+    from mcg.train.job import train
+
+    train(data, out, chosen, options)

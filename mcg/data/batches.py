@@ -1,0 +1,104 @@
+"""Training batches of fixed shapes, each a function of the seed and the step alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from mcg.data.augment import Augmenter
+from mcg.data.augmentation import Augmentation
+from mcg.data.order import SampleOrder
+from mcg.data.split import Split
+from mcg.errors import UserError
+from mcg.model.config import Size
+
+SMALLEST_PADDING = 32
+
+
+class Targets(NamedTuple):
+    """Objects in random order, padded to a power of two so that few shapes occur."""
+
+    labels: Tensor  # (B, T)
+    cxcywh: Tensor  # (B, T, 4), as shares of the input
+    counts: Tensor  # (B,)
+    noise: Tensor  # (B, denoising slots, 6), uniform in 0..1
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # (B, H, W, 3) uint8
+    colour: Tensor  # (B, 3, 3)
+    labels: Tensor
+    cxcywh: Tensor
+    counts: Tensor
+    noise: Tensor
+
+    @property
+    def targets(self) -> Targets:
+        return Targets(*self[2:])
+
+    def images(self) -> Tensor:
+        """(B, 3, H, W) in 0..1, with the colour jitter applied."""
+        jittered = self.pixels.flatten(1, 2).to(self.colour.dtype) @ (self.colour.mT / 255)
+        return jittered.clamp_(0, 1).view(self.pixels.shape).permute(0, 3, 1, 2)
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
+
+    def split(self, images: int) -> list["Batch"]:
+        parts = zip(*(tensor.split(images) for tensor in self), strict=True)
+        return [Batch(*part) for part in parts]
+
+
+class Request(NamedTuple):
+    positions: range  # in the sample order
+    unmixed: bool = False
+
+
+@dataclass
+class Batches(Dataset[Batch | UserError]):
+    split: Split
+    order: SampleOrder
+    size: Size
+    augmentation: Augmentation
+    denoising_slots: int
+
+    def __getitem__(self, request: Request) -> Batch | UserError:
+        try:
+            return self._batch(request)
+        except UserError as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+
+    def _batch(self, request: Request) -> Batch:
+        settings = self.augmentation.unmixed() if request.unmixed else self.augmentation
+        augmenters = [self._augmenter(position, settings) for position in request.positions]
+        samples = (self.split[self.order[position]] for position in request.positions)
+        views = [augment(sample) for augment, sample in zip(augmenters, samples, strict=True)]
+
+        counts = [len(view.labels) for view in views]
+        padded = 1 << (max(SMALLEST_PADDING, *counts) - 1).bit_length()
+        labels, cxcywh = np.zeros((len(views), padded), np.int64), np.zeros((len(views), padded, 4))
+        for i, (view, augment) in enumerate(zip(views, augmenters, strict=True)):
+            shuffled = augment.rng.permutation(counts[i])
+            corners = view.xyxy[shuffled].reshape(-1, 2, 2) / (self.size.width, self.size.height)
+            labels[i, : counts[i]] = view.labels[shuffled]
+            cxcywh[i, : counts[i]] = np.hstack([corners.mean(1), corners[:, 1] - corners[:, 0]])
+        colour = np.stack([augment.colour_matrix() for augment in augmenters])
+        noise = np.stack([augment.rng.random((self.denoising_slots, 6)) for augment in augmenters])
+        return Batch(
+            torch.stack([view.pixels.permute(1, 2, 0) for view in views]),
+            torch.from_numpy(colour).float(),
+            torch.from_numpy(labels),
+            torch.from_numpy(cxcywh).float(),
+            torch.tensor(counts),
+            torch.from_numpy(noise).float(),
+        )
+
+    def _augmenter(self, position: int, settings: Augmentation) -> Augmenter:
+        rng, nearby = (
+            np.random.default_rng([self.order.seed, 2, position]),
+            self.order.window(position),
+        )
+        return Augmenter(settings, self.size, rng, lambda: self.split[int(rng.choice(nearby))])

@@ -1,0 +1,25 @@
+"""Which device to use, and what it does fast."""
+
+import torch
+
+from mcg.errors import UserError
+
+
+def choose_device(name: str | None = None, index: int = 0) -> torch.device:
+    """The named device, or else a GPU if there is one. `index` picks a GPU if the name does not."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise UserError(f"no device {name!r}. Give cpu, cuda or cuda:N.") from None
+    if device.type != "cuda":
+        return device
+    device = torch.device("cuda", index if device.index is None else device.index)
+    if device.index >= torch.cuda.device_count():
+        raise UserError(f"{device}: this machine has {torch.cuda.device_count()} usable GPUs.")
+    return device
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,109 @@
+"""Every variant of the network as one typed config. Imports no torch."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from mcg.console import notice
+from mcg.errors import UserError
+
+STRIDE = 32  # of the coarsest map
+MAX_SIDE = 8192
+
+
+@dataclass(frozen=True)
+class Size:
+    """The network's input size, to which images are stretched."""
+
+    height: int
+    width: int
+
+    @staticmethod
+    def parse(text: "str | int | Size") -> "Size":
+        """Read N or HxW. A side that 32 does not divide is rounded up, with a notice."""
+        match = re.fullmatch(r"(\d+)(?:[x×](\d+))?", str(text).strip().lower())
+        sides = [int(match[1]), int(match[2] or match[1])] if match else [0]
+        if not all(0 < side <= MAX_SIDE for side in sides):
+            raise UserError(
+                f"size {text}: give N or HxW, such as 640 or 736x1280, up to {MAX_SIDE}."
+            )
+        size = Size(*(-(-side // STRIDE) * STRIDE for side in sides))
+        if size != Size(*sides):
+            notice(f"Size {text} becomes {size}, since each side must be a multiple of {STRIDE}.")
+        return size
+
+    def __str__(self) -> str:
+        return str(self.height) if self.height == self.width else f"{self.height}x{self.width}"
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The defaults give plain RT-DETR-r18."""
+
+    classes: int = 10
+    queries: int = 300
+    depths: tuple[int, ...] = (2, 2, 2, 2)  # blocks in each backbone stage
+    bottleneck: bool = False
+    backbone_width: int = 64  # of the first stage
+    width: int = 256  # of the encoder and neck
+    decoder_layers: int = 3
+    head: Literal["original", "p2", "p3"] = "original"
+    dual_conv: bool = False
+    deformable_conv: bool = False  # in the last stage
+    context_guided: bool = False
+    context_dilation: int = 2
+    cascaded_attention: bool = False
+    norm_eps: float = 1e-3
+
+    @property
+    def decoder_strides(self) -> tuple[int, ...]:
+        return {"original": (8, 16, 32), "p2": (4, 8, 16, 32), "p3": (4, 8, 16)}[self.head]
+
+    @property
+    def decoder_width(self) -> int:
+        return self.width // 2 if self.head == "p2" else self.width
+
+    def queries_at(self, size: Size) -> int:
+        """A tiny input can have fewer tokens than the model has queries."""
+        tokens = sum(size.height * size.width // stride**2 for stride in self.decoder_strides)
+        return min(self.queries, tokens)
+
+
+def _ablation(name: str) -> ModelConfig:
+    parts = name.split("-")
+    return ModelConfig(
+        dual_conv="dualconv" in parts,
+        deformable_conv="deconv" in parts,
+        context_guided="cgd" in parts,
+        cascaded_attention="cgam" in parts,
+        head="p2" if "p2" in parts else "p3" if "p3" in parts else "original",
+    )
+
+
+# In the order of the paper's tables. The last is its final model.
+ABLATIONS = (
+    "r18",
+    "dualconv",
+    "dualconv-cgd",
+    "dualconv-p2",
+    "dualconv-cgd-p2",
+    "dualconv-cgd-p3",
+    "dualconv-deconv-cgd-p2",
+    "dualconv-deconv-cgd-p2-cgam",
+    "dualconv-deconv-cgd-p3",
+    "dualconv-deconv-cgd-p3-cgam",
+)
+_FINAL = _ablation(ABLATIONS[-1])
+VARIANTS = {
+    "mcg": _FINAL,
+    "mcg-nano": replace(_FINAL, backbone_width=16, width=64, queries=60),
+    **{name: _ablation(name) for name in ABLATIONS},
+    "r34": ModelConfig(depths=(3, 4, 6, 3), decoder_layers=4),
+    "r50": ModelConfig(depths=(3, 4, 6, 3), bottleneck=True, decoder_layers=6),
+}
+
+
+def variant(name: str) -> ModelConfig:
+    if name not in VARIANTS:
+        raise UserError(f"no model {name!r}. Choose from: {', '.join(VARIANTS)}.")
+    return VARIANTS[name]

@@ -1,0 +1,5 @@
+import copy
+
+
+def fold(model, device, dtype):
+    return copy.deepcopy(model).eval()

@@ -1,0 +1,42 @@
+"""The whole network."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mcg.model.backbone import Backbone
+from mcg.model.config import STRIDE, ModelConfig, variant
+from mcg.model.decoder import Decoder, NoisyQueries
+from mcg.model.encoder import Encoder
+from mcg.model.heads import Predictions
+from mcg.model.neck import Neck
+
+
+class RTDETR(nn.Module):
+    """`unread_step` adds the stride-32 step that the paper counts and the P3 head never reads."""
+
+    def __init__(self, config: ModelConfig, unread_step: bool = False) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone = Backbone(config)
+        self.encoder = Encoder(self.backbone.widths[-1], config)
+        self.neck = Neck(self.backbone.widths, config, unread_step)
+        self.decoder = Decoder(self.neck.widths, config)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eps = config.norm_eps
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor, noisy: NoisyQueries | None = None) -> Predictions:
+        """images: (B, 3, H, W), RGB in 0..1."""
+        if images.shape[2] % STRIDE or images.shape[3] % STRIDE:
+            raise ValueError(f"{STRIDE} must divide both sides, not {tuple(images.shape[2:])}")
+        c2, c3, c4, c5 = self.backbone(images.contiguous(memory_format=torch.channels_last))
+        return self.decoder(self.neck(c2, c3, c4, self.encoder(c5)), noisy)
+
+
+def build_model(name: str = "mcg", **changes: Any) -> RTDETR:
+    """A variant with random weights. `changes` are fields of `ModelConfig`, such as `classes`."""
+    return RTDETR(replace(variant(name), **changes))

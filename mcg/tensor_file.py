@@ -1,0 +1,47 @@
+"""Versioned files of tensors with a JSON header. Being safetensors, they hold no code."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from mcg.errors import UserError
+from mcg.files import atomic_file
+
+
+class DamagedFile(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class TensorFormat:
+    kind: str
+    version: int
+
+    def write(self, path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        described = {"kind": self.kind, "format_version": self.version, **header}
+        with atomic_file(path) as scratch:
+            try:
+                save_file(plain, scratch, {"mcg": json.dumps(described)})
+            except SafetensorError as error:
+                raise UserError(f"{path}: cannot be written ({error}).") from None
+
+    def read(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        try:
+            with safe_open(path, "pt") as file:
+                header = json.loads((file.metadata() or {}).get("mcg", "{}"))
+                if header.get("kind") != self.kind:
+                    raise UserError(f"{path}: not an mcg {self.kind} file.")
+                if header["format_version"] > self.version:
+                    raise UserError(f"{path}: written by a newer mcg. Upgrade mcg-rtdetr.")
+                return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+        except SafetensorError as error:
+            raise DamagedFile(
+                f"{path}: damaged, or not an mcg {self.kind} file ({error})."
+            ) from None

@@ -1,0 +1,56 @@
+"""Checkpoints: all that a run needs to go on."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from mcg.console import notice
+from mcg.errors import UserError
+from mcg.tensor_file import DamagedFile, TensorFormat
+
+FORMAT = TensorFormat("checkpoint", version=1)
+KEPT = 2  # so that one is left if the newest is damaged
+
+
+@dataclass
+class Progress:
+    """Batches depend on the step alone, so this is all there is to know besides the tensors."""
+
+    step: int = 0
+    seconds: float = 0.0
+    share: float = 0.0  # of the run
+    validated_step: int = 0
+    validated_share: float = 0.0
+    best_ap: float | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+
+    def save(self, state: dict[str, Tensor], progress: Progress) -> None:
+        path = self.folder / f"step-{progress.step:09}.safetensors"
+        FORMAT.write(path, state, asdict(progress))
+        for old in [file for file in self.newest_first() if file <= path][KEPT:]:
+            old.unlink()
+
+    def newest_first(self) -> list[Path]:
+        return sorted(self.folder.glob("step-*.safetensors"), reverse=True)
+
+    def newest_whole(self) -> Path | None:
+        files = self.newest_first()
+        for path in files:
+            try:
+                FORMAT.read(path)
+                return path
+            except DamagedFile as error:
+                notice(f"{error} Trying the checkpoint before it.")
+        if files:
+            raise UserError(f"{self.folder}: no checkpoint is whole. Remove it to start again.")
+        return None
+
+
+def load_checkpoint(path: Path) -> tuple[dict[str, Tensor], Progress]:
+    state, header = FORMAT.read(path)
+    return state, Progress(**{key: header[key] for key in asdict(Progress())})

@@ -1,0 +1,81 @@
+"""Engines: how gradients become an update that all ranks share."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from mcg.model.heads import Predictions
+from mcg.train.optimizer import Optimizer
+from mcg.train.recipe import Recipe
+from mcg.train.world import World
+
+
+class Engine(Protocol):
+    forward: Callable[..., Predictions]
+
+    def accumulating(self, last: bool) -> AbstractContextManager[object]:
+        """Wraps one micro-batch's forward and backward pass."""
+
+    def backward(self, loss: Tensor) -> None:
+        """Gradients add up over micro-batches, and are averaged over ranks."""
+
+    def update(self, rate: Tensor) -> Tensor:
+        """Clip and step. Returns the gradient's norm; if that is not finite, nothing changed."""
+
+    def optimizer_state(self) -> dict[str, Tensor]: ...
+
+    def load_optimizer_state(self, state: dict[str, Tensor]) -> None: ...
+
+
+class DdpEngine:
+    """DistributedDataParallel, or the bare model in a world of one."""
+
+    def __init__(
+        self, model: nn.Module, optimizer: Optimizer, recipe: Recipe, world: World
+    ) -> None:
+        self.optimizer, self.clip = optimizer, recipe.clip
+        self.forward: Callable[..., Predictions] = model
+        if world.size > 1:
+            # Running statistics do not affect training; validation takes the leader's.
+            self.forward = DistributedDataParallel(
+                model, broadcast_buffers=False, gradient_as_bucket_view=True
+            )
+
+    def accumulating(self, last: bool) -> AbstractContextManager[object]:
+        if isinstance(self.forward, DistributedDataParallel) and not last:
+            return self.forward.no_sync()
+        return nullcontext()
+
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
+
+    @torch.no_grad()
+    def update(self, rate: Tensor) -> Tensor:
+        parameters = self.optimizer.parameters
+        # One flat tensor makes clipping and the guard a few kernels, not a few for each parameter.
+        flat = torch.cat([_in_memory_order(parameter.grad) for parameter in parameters.values()])
+        norm = flat.square().sum().sqrt()
+        flat = (flat * (self.clip / (norm + 1e-6)).clamp(max=1)).where(norm.isfinite(), 0)
+        parts = flat.split([parameter.numel() for parameter in parameters.values()])
+        gradients = {}
+        for (name, parameter), part in zip(parameters.items(), parts, strict=True):
+            gradients[name] = part.as_strided(parameter.shape, parameter.stride())
+            parameter.grad = None
+        self.optimizer.step(gradients, rate, norm.isfinite())
+        return norm
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        return self.optimizer.state
+
+    def load_optimizer_state(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.optimizer.state.items():
+            tensor.copy_(state[name])
+
+
+def _in_memory_order(gradient: Tensor | None) -> Tensor:
+    assert gradient is not None, "every parameter gets a gradient, objects or none"
+    return (gradient.permute(0, 2, 3, 1) if gradient.dim() == 4 else gradient).flatten()

@@ -1,0 +1,128 @@
+"""Everything that decides a run's result, bar the data. Imports no torch."""
+
+import math
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import (
+    ConfigDict,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
+
+from mcg.data.augmentation import Augmentation, Share
+from mcg.errors import UserError
+from mcg.model.config import ModelConfig, Size, variant
+
+LENGTHS = ("epochs", "steps", "minutes")
+
+
+@with_config(ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True))
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are the recipe `fast`. Exactly one of the three lengths is set."""
+
+    model: str = "mcg"
+    size: str = "640"
+    queries: PositiveInt | None = None  # in place of the model's own count
+    init: str | None = None  # weights to start from
+    seed: NonNegativeInt = 0
+    batch: PositiveInt = 16  # over all ranks
+
+    epochs: PositiveFloat | None = 300
+    steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+
+    optimizer: Literal["muon", "adamw"] = "muon"
+    rate: PositiveFloat = 2e-3  # at `rate_batch`; it follows the square root of the batch
+    rate_batch: PositiveInt = 16
+    weight_decay: NonNegativeFloat = 0.05
+    clip: PositiveFloat = 0.1  # on the gradient's norm
+    warmup: Share = 0.08  # of the run, but at most `warmup_steps`
+    warmup_steps: PositiveInt = 500
+    decay: Share = 0.4  # the end of the run, over which the rate falls linearly
+    average: Share = 0.05  # the weights' moving average spans this much of the steps so far
+    precision: Literal["mixed", "float32"] = "mixed"
+
+    denoising: PositiveInt = 100  # positive queries an image; there are as many negative ones
+    label_noise: Share = 0.25
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    def model_config_for(self, classes: int) -> ModelConfig:
+        config = variant(self.model)
+        return replace(config, classes=classes, queries=self.queries or config.queries)
+
+    @property
+    def input_size(self) -> Size:
+        return Size.parse(self.size)
+
+    def total_steps(self, images: int) -> int | None:
+        """None if the clock ends the run."""
+        return math.ceil(self.epochs * images / self.batch) if self.epochs else self.steps
+
+    def rate_at(self, step: int, progress: float) -> float:
+        """`progress` is the share of the run that lies before this step."""
+        rising = max((step + 1) / self.warmup_steps, progress / self.warmup) if self.warmup else 1
+        falling = (1 - progress) / self.decay if self.decay else 1
+        return self.rate * math.sqrt(self.batch / self.rate_batch) * min(1, rising, falling)
+
+    def average_weight_at(self, step: int) -> float:
+        """The newest weights' share of the moving average."""
+        return 1 / (1 + min(self.average * step, 10_000))
+
+    def changed(self, changes: dict[str, Any], source: str = "the options") -> "Recipe":
+        """A checked copy. `source` says in messages where the changes come from."""
+        values = asdict(self)
+        if any(changes.get(length) is not None for length in LENGTHS):
+            values |= dict.fromkeys(LENGTHS)
+        for key, value in changes.items():
+            nested = isinstance(value, dict) and isinstance(values.get(key), dict)
+            values[key] = values[key] | value if nested else value
+        try:
+            recipe = TypeAdapter(Recipe).validate_python(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = ".".join(map(str, first["loc"]))
+            why = "no such setting" if "unexpected" in first["type"] else first["msg"].lower()
+            raise UserError(f"{source}: {name} = {first['input']!r}: {why}.") from None
+        if sum(getattr(recipe, length) is not None for length in LENGTHS) != 1:
+            raise UserError(f"{source}: give one of epochs, steps and minutes.")
+        variant(recipe.model)
+        return replace(recipe, size=str(recipe.input_size))
+
+
+RECIPES = {
+    "fast": Recipe(),
+    "paper": Recipe(
+        batch=4, optimizer="adamw", rate=1e-4, rate_batch=4, weight_decay=1e-4, warmup_steps=2000
+    ),
+}
+
+
+def load_recipe(name: str | Path = "fast", **changes: Any) -> Recipe:
+    """A named recipe or a YAML file, then those of `changes` that are not None."""
+    recipe = RECIPES.get(str(name)) or _read(Path(name))
+    return recipe.changed({key: value for key, value in changes.items() if value is not None})
+
+
+def _read(path: Path) -> Recipe:
+    if not path.is_file():
+        raise UserError(f"{path}: no such recipe. Name {', '.join(RECIPES)} or a YAML file.")
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        where = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        raise UserError(f"{path}: not valid YAML: {where}") from None
+    if not isinstance(settings, dict):
+        raise UserError(f"{path}: expected lines such as `batch: 32`.")
+    base = str(settings.pop("base", "fast"))
+    if base not in RECIPES:
+        raise UserError(f"{path}: base = {base!r}: choose from {', '.join(RECIPES)}.")
+    return RECIPES[base].changed(settings, str(path))

@@ -1,0 +1,110 @@
+"""A run's folder: who may write it, and what it was started with."""
+
+import fcntl
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from mcg.data.dataset import Dataset, open_dataset
+from mcg.data.pack import pack
+from mcg.errors import UserError
+from mcg.files import PARTIAL_SUFFIX, atomic_file
+from mcg.train.checkpoints import Checkpoints
+from mcg.train.recipe import LENGTHS, Recipe
+
+RECORD, LOCK, SHARDS = "run.json", ".lock", "shards"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints")
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._record().get("finished"))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder. If nothing was trained or packed in it, it is left as it was found."""
+        existed = self.path.exists()
+        if existed and not (self.path / RECORD).exists() and self._visible():
+            raise UserError(f"{self.path}: holds other files. Name a new or empty folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / LOCK).open("w") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise UserError(f"{self.path}: another job is writing this run.") from None
+            for folder in (self.path, self.checkpoints.folder):
+                for left in folder.glob(f".*{PARTIAL_SUFFIX}"):  # by a job that was killed
+                    shutil.rmtree(left) if left.is_dir() else left.unlink()
+            try:
+                yield
+            finally:
+                if self._visible() <= {RECORD}:
+                    (self.path / RECORD).unlink(missing_ok=True)
+                    (self.path / LOCK).unlink()
+                    if not existed:
+                        self.path.rmdir()
+
+    def prepare(self, dataset: Dataset, recipe: Recipe) -> Path:
+        """Check that the command continues this run, and return the folder of its shards."""
+        before = self._record()
+        now = json.loads(json.dumps({"data": dataset.fingerprint, "recipe": asdict(recipe)}))
+        if self.finished or self.checkpoints.newest_first():
+            self._refuse_changes(before, now)
+        elif before.get("data") != now["data"] and (self.path / SHARDS).exists():
+            if dataset.path.resolve().is_relative_to((self.path / SHARDS).resolve()):
+                return dataset.path
+            shutil.rmtree(self.path / SHARDS)
+        self._write(before | now | {"format_version": 1, "data_path": str(dataset.path)})
+        if dataset.packed:
+            return dataset.path
+        shards = self.path / SHARDS
+        return (open_dataset(shards) if shards.exists() else pack(dataset.path, shards)).path
+
+    def finish(self) -> None:
+        self._write(self._record() | {"finished": True})
+
+    def _refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+        old, new = _flat(before["recipe"]), _flat(now["recipe"])
+        # An unfinished run may be made longer or shorter.
+        fixed = [key for key in old if self.finished or key not in LENGTHS]
+        changes = [f"{k} was {old[k]}, now {new.get(k)}" for k in fixed if old[k] != new.get(k)]
+        if before["data"] != now["data"]:
+            changes.insert(0, f"the data is not what {before['data_path']} held")
+        if changes:
+            raise UserError(
+                f"{self.path}: holds a {'finished ' if self.finished else ''}run that differs from "
+                f"this command: {'; '.join(changes)}. Name another --out, with --init {self.path} "
+                "to start from its weights."
+            )
+
+    def _visible(self) -> set[str]:
+        return {file.name for file in self.path.iterdir() if not file.name.startswith(".")}
+
+    def _record(self) -> dict[str, Any]:
+        path = self.path / RECORD
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else {}
+        except ValueError as error:
+            raise UserError(
+                f"{path}: damaged ({error}). Restore it or name another --out."
+            ) from None
+
+    def _write(self, record: dict[str, Any]) -> None:
+        with atomic_file(self.path / RECORD) as scratch:
+            scratch.write_text(json.dumps(record, indent=2) + "\n")
+
+
+def _flat(settings: dict[str, Any]) -> dict[str, Any]:
+    flat = dict(settings)
+    return flat | {f"augmentation.{key}": value for key, value in flat.pop("augmentation").items()}

@@ -1,0 +1,97 @@
+"""One optimiser step, with static shapes and without waiting for the device."""
+
+from copy import deepcopy
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from mcg.data.batches import Batch
+from mcg.infer.device import has_fast_bfloat16
+from mcg.loss.criterion import TERMS, Divisors, criterion
+from mcg.loss.denoising import add_noise, positives
+from mcg.model.rtdetr import RTDETR
+from mcg.train.engine import DdpEngine, Engine
+from mcg.train.optimizer import Optimizer
+from mcg.train.recipe import Recipe
+from mcg.train.world import World
+
+FIGURES = (*TERMS, "gradient_norm")
+
+
+class Trainer:
+    """The model, its moving average and the optimiser."""
+
+    def __init__(
+        self, model: RTDETR, recipe: Recipe, world: World, micro_batch: int | None = None
+    ) -> None:
+        self.recipe, self.world = recipe, world
+        self.micro_batch = micro_batch or recipe.batch
+        self.model = model.to(world.device).train()
+        self.average = deepcopy(self.model).eval().requires_grad_(False)
+        self.queries = model.config.queries_at(recipe.input_size)
+        self.mixed = recipe.precision == "mixed" and has_fast_bfloat16(world.device)
+        optimizer = Optimizer(model, recipe, torch.bfloat16 if self.mixed else torch.float32)
+        self.engine: Engine = DdpEngine(self.model, optimizer, recipe, world)
+        self._statistics = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
+        self._averaged, self._live = (
+            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+            for module in (self.average, self.model)
+        )
+
+    def step(self, batch: Batch, schedule: Tensor) -> Tensor:
+        """Returns this rank's `FIGURES`. A step whose gradient is not finite changes nothing.
+
+        `schedule` holds the rate, and the new weights' share of the average.
+        """
+        rate, average_weight = schedule
+        statistics = torch.cat(self._statistics)
+        most, divisors = self._count(batch.counts)
+        parts, terms = batch.split(self.micro_batch), []
+        for part in parts:
+            with self.engine.accumulating(last=part is parts[-1]):
+                losses = self._losses(part, most, divisors)
+                self.engine.backward(losses.sum())
+            terms.append(losses.detach())
+        norm = self.engine.update(rate)
+
+        with torch.no_grad():
+            updated = torch.cat(self._statistics)
+            kept = updated.where(norm.isfinite() & updated.isfinite(), statistics)
+            torch._foreach_copy_(self._statistics, kept.split([len(s) for s in self._statistics]))
+            changes = torch._foreach_sub(self._live, self._averaged)
+            torch._foreach_mul_(changes, average_weight * norm.isfinite())
+            torch._foreach_add_(self._averaged, changes)
+        return torch.cat([torch.stack(terms).sum(0), norm[None]])
+
+    def _count(self, counts: Tensor) -> tuple[Tensor, Divisors]:
+        most = self.world.reduce(counts.max(), dist.ReduceOp.MAX)
+        each = counts.clamp(max=self.queries), positives(counts, most, self.recipe.denoising)
+        totals = self.world.reduce(torch.stack(each).sum(1)).clamp(min=1)
+        return most, Divisors(*totals / self.world.size)  # since the engine averages over ranks
+
+    def _losses(self, batch: Batch, most: Tensor, divisors: Divisors) -> Tensor:
+        classes, label_noise = self.model.config.classes, self.recipe.label_noise
+        denoising = add_noise(batch.targets, most, self.queries, classes, label_noise)
+        images = batch.images()
+        with torch.autocast(self.world.device.type, torch.bfloat16, enabled=self.mixed):
+            predictions = self.engine.forward(images, denoising.queries)
+        return criterion(predictions, batch.targets, denoising, divisors)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        parts = {
+            "model": self.model.state_dict(),
+            "average": self.average.state_dict(),
+            "optimizer": self.engine.optimizer_state(),
+        }
+        return {f"{part}/{key}": t for part, state in parts.items() for key, t in state.items()}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        def part(prefix: str) -> dict[str, Tensor]:
+            return {
+                key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)
+            }
+
+        self.model.load_state_dict(part("model/"))
+        self.average.load_state_dict(part("average/"))
+        self.engine.load_optimizer_state(part("optimizer/"))

@@ -1,0 +1,29 @@
+"""Scoring during training, shared between the ranks."""
+
+from collections.abc import Iterator
+
+from mcg.data.detections import Detections
+from mcg.data.split import Split
+from mcg.eval.score import Scores, score, without_images
+from mcg.infer.detector import Detector
+from mcg.model.weights import Weights
+from mcg.train.world import World
+
+
+def validate(weights: Weights, split: Split, world: World) -> Scores:
+    for statistics in weights.model.buffers():
+        world.copy_from_leader(statistics)
+    detector = Detector(weights, device=str(world.device))
+    # Whole batches are dealt out, so that each image is computed just as one process would.
+    batches = [
+        range(len(split))[i : i + detector.batch] for i in range(0, len(split), detector.batch)
+    ]
+
+    def detect() -> dict[int, Detections]:
+        mine = [index for batch in batches[world.rank :: world.size] for index in batch]
+        found: Iterator[Detections] = detector.candidates(split[index] for index in mine)
+        return dict(zip(mine, found, strict=True))
+
+    found = {index: one for share in world.each(detect) for index, one in share.items()}
+    in_order = [found[index] for index in range(len(split))]
+    return world.on_leader(lambda: score(without_images(split), in_order, detector.classes))
