@@ -35,8 +35,8 @@ def deformable_attention_reference(
 ) -> Tensor:
     batch, queries, heads = weights.shape[:3]
     levels = native.real(value).split([height * width for height, width in shapes], 1)
-    # (B, value heads, the other heads, Q, levels, points)
-    grid = (2 * xy - 1).transpose(1, 2).unflatten(1, (value.shape[2], -1))
+    # (B, value heads, the other heads, Q, levels, points). grid_sample makes NaN of infinity.
+    grid = (2 * xy.clamp(-1, 2) - 1).transpose(1, 2).unflatten(1, (value.shape[2], -1))
     samples = [
         F.grid_sample(
             level.permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, shape),

@@ -54,16 +54,17 @@ def deform_conv2d(
     filters = to_nhwc(weight.to(dtype)).flatten(1)
     # Chosen here, since a part's second gather may run outside a `reference_ops` block.
     gather = deform_columns if native.has_kernel(tensors[0]) else deform_columns_reference
-    constants = filters, None if bias is None else bias.to(dtype), window, gather
+    bias = None if bias is None else bias.to(dtype)
+    convolve = partial(_convolve, filters=filters, bias=bias, window=window, gather=gather)
 
     images = max(1, MAX_COLUMN_ELEMENTS // (math.prod(points[1:3]) * points[4] * input.shape[1]))
     if images >= input.shape[0]:
-        output = _convolve(*tensors, *constants)
+        output = convolve(*tensors)
     else:
         parts = zip(*(tensor.split(images) for tensor in tensors), strict=True)
         # Nothing here is random, and a CUDA graph could not capture a read of the generator.
-        again = partial(checkpoint, _convolve, use_reentrant=False, preserve_rng_state=False)
-        output = torch.cat([again(*part, *constants) for part in parts])
+        again = partial(checkpoint, convolve, use_reentrant=False, preserve_rng_state=False)
+        output = torch.cat([again(*part) for part in parts])
     return to_nchw(output).contiguous() if input.is_contiguous() else to_nchw(output)
 
 

@@ -18,6 +18,18 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     float_cpu = rows.device.type == "cpu" and rows.dtype == torch.float32 and has_kernel(rows)
     if not float_cpu or rows.numel() * outputs < _SMALL:
         return F.linear(rows, weight, bias)
-    image, kernel = rows.reshape(1, -1, 1, inputs), weight.reshape(outputs, 1, 1, inputs)
+    matrix = rows.reshape(-1, rows.shape[-1])
+    if 2 * matrix.shape[0] <= min(inputs, outputs):
+        # oneDNN lays its kernel out anew at every call, so the much smaller side plays that part.
+        product = _convolve(weight, matrix, None).T.contiguous()
+        product = product if bias is None else product + bias.to(product.dtype)
+    else:
+        product = _convolve(matrix, weight, bias)
+    return product.reshape(*rows.shape[:-1], outputs)
+
+
+def _convolve(pixels: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
+    image = pixels.reshape(1, -1, 1, pixels.shape[1])
+    kernel = filters.reshape(-1, 1, 1, filters.shape[1])
     product = F.conv2d(to_nchw(image), to_nchw(kernel), bias)
-    return product.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], outputs)
+    return product.permute(0, 2, 3, 1).reshape(-1, filters.shape[0])

@@ -31,8 +31,12 @@ def _load(name: str) -> bool:
 
 def _load_cpu() -> str:
     for name in (torch.backends.cpu.get_cpu_capability().lower(), "default"):
-        if _load(f"cpu_{name}"):
-            return name
+        try:
+            if _load(f"cpu_{name}"):
+                return name
+        except OSError as error:
+            reason = error.__cause__ or error
+            raise ImportError(f"mcg's ops do not load ({reason}). To mend, {REBUILD}") from error
     raise ImportError(f"mcg's ops are not built: {REBUILD}")
 
 
