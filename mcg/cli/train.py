@@ -35,19 +35,20 @@ def run(
         init: Weights to start from: a run of ours, or a transformers RT-DETR folder or Hub name.
         queries: The most objects that the model finds in one image. 300 by default.
     """
-    chosen = load_recipe(
-        recipe,
-        model=model,
-        size=size,
-        batch=batch,
-        epochs=epochs,
-        steps=steps,
-        minutes=minutes,
-        seed=seed,
-        init=init,
-        queries=queries,
-    )
-
     from mcg.train.job import train
+    from mcg.train.world import one_voice
 
-    train(data, out, chosen, options)
+    with one_voice():
+        chosen = load_recipe(
+            recipe,
+            model=model,
+            size=size,
+            batch=batch,
+            epochs=epochs,
+            steps=steps,
+            minutes=minutes,
+            seed=seed,
+            init=init,
+            queries=queries,
+        )
+        train(data, out, chosen, options)

@@ -1,5 +1,6 @@
 """Engines: how gradients become an update that all ranks share."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
@@ -40,6 +41,8 @@ class DdpEngine:
         self.optimizer, self.clip = optimizer, recipe.clip
         self.forward: Callable[..., Predictions] = model
         if world.size > 1:
+            # The first's successor is not in torch 2.11. The second is about sides of length 1.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated|Grad strides do")
             # Running statistics do not affect training; validation takes the leader's.
             self.forward = DistributedDataParallel(
                 model, broadcast_buffers=False, gradient_as_bucket_view=True

@@ -17,40 +17,44 @@ from mcg.train.checkpoints import Progress, load_checkpoint
 from mcg.train.log import Log, curves
 from mcg.train.loop import Loop
 from mcg.train.options import Options
+from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
 from mcg.train.run_folder import RunFolder
 from mcg.train.step import Trainer
-from mcg.train.world import World, join_world
+from mcg.train.world import World, join_world, one_voice
 
 
 def train(data: Path, out: Path, recipe: Recipe, options: Options | None = None) -> bool:
     """Train into the folder `out`, or resume the run in it. Returns whether the run is finished."""
     options, folder = options or Options(), RunFolder(Path(out))
-    with join_world(options.device) as world, ExitStack() as held:
-        if recipe.batch % world.size:
-            raise UserError(f"--batch {recipe.batch}: give a multiple of the {world.size} ranks.")
+    with one_voice(), join_world(options.device) as world, ExitStack() as held:
+        options.check()
+        Passes.plan(recipe, world, options.micro_batch)  # a refusal should come before packing
 
         def prepare() -> Path:
             source = open_dataset(data)
             held.enter_context(folder.locked())
             return folder.prepare(source, recipe)
 
-        dataset = open_dataset(world.on_leader(prepare))
+        shards = world.on_leader(prepare)
+        with world.together():
+            dataset = open_dataset(shards)
         if world.on_leader(lambda: folder.finished):
-            _say(world, f"{out} is finished already.")
+            notice(f"{out} is finished already.")
             return True
         trainer, progress = _start(dataset, recipe, options, folder, world)
-        log = held.enter_context(Log(folder.path, progress.step)) if world.leader else None
+        with world.together():
+            log = held.enter_context(Log(folder.path, progress.step)) if world.leader else None
         try:
             scores = Loop(trainer, dataset, folder, options, progress, log).run()
         except torch.OutOfMemoryError:
-            held_at_once = min(trainer.micro_batch, recipe.batch // world.size)
+            held_at_once = trainer.passes.most
             raise UserError(
                 f"out of memory with {held_at_once} images at {recipe.size}. Lower --size, or give "
                 f"--micro-batch {max(1, held_at_once // 2)}, which keeps the batch."
             ) from None
         if scores is None:
-            _say(world, f"Saved and stopped at step {progress.step}. The same command resumes.")
+            notice(f"Saved and stopped at step {progress.step}. The same command resumes.")
             return False
         world.on_leader(lambda: _finish(folder, scores, dataset, data, recipe))
         return True
@@ -62,30 +66,24 @@ def _start(
     split, size = dataset.split("train"), recipe.input_size
     if not len(split) or not len(dataset.split("val")):
         raise UserError(f"{dataset.path}: training needs images in both train and val.")
-    if (
-        min(options.micro_batch or recipe.batch, recipe.batch // world.size) == 1
-        and size.height == size.width == 32
-    ):
-        raise UserError("batch norm cannot train on one image of size 32. Raise --size or --batch.")
     torch.manual_seed(recipe.seed)
     model = RTDETR(recipe.model_config_for(len(dataset.classes)))
     checkpoint = world.on_leader(folder.checkpoints.newest_whole)
-    state, progress = load_checkpoint(checkpoint) if checkpoint else (None, Progress())
-    if recipe.init and state is None:
-        _say(world, start_from(model, recipe.init, dataset.classes.names))
+    with world.together():
+        state, progress = load_checkpoint(checkpoint) if checkpoint else (None, Progress())
+        if recipe.init and state is None:
+            notice(start_from(model, recipe.init, dataset.classes.names))
     torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
-    trainer = Trainer(model, recipe, world, options.micro_batch)
+    trainer = Trainer(model, recipe, world, options.micro_batch, options.sync_norm)
     if state is not None:
         trainer.load_state_dict(state)
-    _say(
-        world,
+    notice(
         f"{f'Resuming at step {progress.step}:' if state else 'Training'} {recipe.model} at {size} "
         f"on {len(split):,} images, batch {recipe.batch}, {world.size} × {world.device.type}, "
         f"{'bfloat16' if trainer.mixed else 'float32'}.",
     )
     if split.most_objects > trainer.queries:
-        _say(
-            world,
+        notice(
             f"The most crowded image has {split.most_objects} objects, of which {trainer.queries} "
             "queries can find only as many. --queries raises that ceiling.",
         )
@@ -100,8 +98,3 @@ def _finish(
     page = write_report(folder.path, scores, dataset.split("val"), setting, training)
     folder.finish()
     notice(f"Finished. The weights are in {folder.path}, and the report is {page}.")
-
-
-def _say(world: World, message: str) -> None:
-    if world.leader:
-        notice(message)

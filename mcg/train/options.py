@@ -1,20 +1,34 @@
 """How a run is carried out. Unlike the recipe, these may change when it resumes."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from mcg.errors import UserError
+
+_LEAST = {
+    "micro_batch": 1,
+    "workers": 0,
+    "validations": 1,
+    "checkpoint_minutes": 0,
+    "log_every": 1,
+    "stop_at": 1,
+}
 
 
 @dataclass(frozen=True)
 class Options:
     device: str | None = None
     """cpu or cuda. By default a GPU if there is one."""
+    engine: Literal["ddp"] = "ddp"
+    """How ranks share an update."""
+    sync_norm: bool | None = None
+    """Batch norm over all ranks. By default when a rank holds fewer than 8 images at once."""
     micro_batch: int | None = None
     """Images that one rank holds in memory at once. Gradients accumulate up to --batch."""
     workers: int | None = None
     """Loader processes for each rank. By default up to 8 on a GPU, and none on the CPU."""
     compile: bool = False
-    """Compile the backbone and neck. The first run takes minutes to start; later ones are cached."""
+    """Compile the backbone and neck. The first run takes minutes to start; later ones less."""
     eager: bool = False
     """Do not replay steps from CUDA graphs."""
     validations: int = 10
@@ -26,18 +40,8 @@ class Options:
     stop_at: int | None = None
     """Save and stop once the run has this many steps. The command without it goes on."""
 
-    def __post_init__(self) -> None:
-        for name in (
-            "micro_batch",
-            "workers",
-            "validations",
-            "checkpoint_minutes",
-            "log_every",
-            "stop_at",
-        ):
-            value, least = (
-                getattr(self, name),
-                0 if name in ("workers", "checkpoint_minutes") else 1,
-            )
+    def check(self) -> None:
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
             if value is not None and not value >= least:
                 raise UserError(f"--{name.replace('_', '-')} {value}: give {least} or more.")

@@ -13,7 +13,9 @@ from mcg.loss.denoising import add_noise, positives
 from mcg.model.rtdetr import RTDETR
 from mcg.train.engine import DdpEngine, Engine
 from mcg.train.optimizer import Optimizer
+from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
+from mcg.train.sync_norm import SYNC_BELOW, synchronize_norms
 from mcg.train.world import World
 
 FIGURES = (*TERMS, "gradient_norm")
@@ -23,16 +25,25 @@ class Trainer:
     """The model, its moving average and the optimiser."""
 
     def __init__(
-        self, model: RTDETR, recipe: Recipe, world: World, micro_batch: int | None = None
+        self,
+        model: RTDETR,
+        recipe: Recipe,
+        world: World,
+        micro_batch: int | None = None,
+        sync_norm: bool | None = None,
     ) -> None:
         self.recipe, self.world = recipe, world
-        self.micro_batch = micro_batch or recipe.batch
+        self.passes = Passes.plan(recipe, world, micro_batch)
         self.model = model.to(world.device).train()
         self.average = deepcopy(self.model).eval().requires_grad_(False)
         self.queries = model.config.queries_at(recipe.input_size)
         self.mixed = recipe.precision == "mixed" and has_fast_bfloat16(world.device)
         optimizer = Optimizer(model, recipe, torch.bfloat16 if self.mixed else torch.float32)
         self.engine: Engine = DdpEngine(self.model, optimizer, recipe, world)
+        if sync_norm is None:
+            sync_norm = self.passes.fewest < SYNC_BELOW
+        if sync_norm and world.size > 1:  # only now, as DDP refuses such norms on the CPU
+            synchronize_norms(self.model, equal_batches=recipe.batch % world.size == 0)
         self._statistics = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
         self._averaged, self._live = (
             [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
@@ -47,7 +58,7 @@ class Trainer:
         rate, average_weight = schedule
         statistics = torch.cat(self._statistics)
         most, divisors = self._count(batch.counts)
-        parts, terms = batch.split(self.micro_batch), []
+        parts, terms = self.passes.split(batch), []
         for part in parts:
             with self.engine.accumulating(last=part is parts[-1]):
                 losses = self._losses(part, most, divisors)

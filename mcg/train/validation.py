@@ -1,8 +1,5 @@
 """Scoring during training, shared between the ranks."""
 
-from collections.abc import Iterator
-
-from mcg.data.detections import Detections
 from mcg.data.split import Split
 from mcg.eval.score import Scores, score, without_images
 from mcg.infer.detector import Detector
@@ -19,11 +16,9 @@ def validate(weights: Weights, split: Split, world: World) -> Scores:
         range(len(split))[i : i + detector.batch] for i in range(0, len(split), detector.batch)
     ]
 
-    def detect() -> dict[int, Detections]:
-        mine = [index for batch in batches[world.rank :: world.size] for index in batch]
-        found: Iterator[Detections] = detector.candidates(split[index] for index in mine)
-        return dict(zip(mine, found, strict=True))
-
-    found = {index: one for share in world.each(detect) for index, one in share.items()}
+    mine = [index for batch in batches[world.rank :: world.size] for index in batch]
+    with world.together():
+        share = dict(zip(mine, detector.candidates(split[index] for index in mine), strict=True))
+    found = {index: one for share in world.gather(share) for index, one in share.items()}
     in_order = [found[index] for index in range(len(split))]
     return world.on_leader(lambda: score(without_images(split), in_order, detector.classes))

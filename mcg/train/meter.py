@@ -1,0 +1,67 @@
+"""Turns the steps' figures into log lines: the one place where they are read from the device."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mcg.errors import UserError
+from mcg.loss.criterion import TERMS
+from mcg.train.checkpoints import Progress
+from mcg.train.log import Log
+from mcg.train.recipe import Recipe
+from mcg.train.step import FIGURES
+from mcg.train.world import World
+
+MOST_SKIPPED = 20  # steps in a row whose gradient is not finite
+
+
+@dataclass
+class Meter:
+    recipe: Recipe
+    images: int
+    world: World
+    progress: Progress
+    log: Log | None  # the leader's
+
+    def __post_init__(self) -> None:
+        self._rows: list[Tensor] = []
+        self._flushed_at, self._skipped = self.progress.seconds, 0
+
+    def add(self, figures: Tensor) -> None:
+        self._rows.append(figures)
+
+    def flush(self) -> None:
+        if not self._rows:
+            return
+        rows = (self.world.reduce(torch.stack(self._rows)) / self.world.size).cpu()
+        self._rows.clear()
+        finite = rows[:, -1].isfinite()
+        for taken in finite.tolist():
+            self._skipped = 0 if taken else self._skipped + 1
+        if self._skipped >= MOST_SKIPPED:
+            raise UserError(
+                f"the last {self._skipped} steps were skipped, as their gradients were not finite. "
+                "Lower `rate` or set `precision: float32` in a recipe file, with a new --out."
+            )
+        progress, means = self.progress, rows[finite].mean(0).tolist()
+        step_seconds = (progress.seconds - self._flushed_at) / len(rows)
+        self._flushed_at = progress.seconds
+        figures = {
+            "epoch": progress.step * self.recipe.batch / self.images,
+            "loss": sum(means[: len(TERMS)]),
+            **dict(zip(FIGURES, means, strict=True)),
+            "skipped_steps": int((~finite).sum()),
+            "rate": self.recipe.rate_at(progress.step, min(1, progress.share)),
+            "images_per_second": self.recipe.batch / step_seconds,
+            "seconds": progress.seconds,
+        }
+        self.write(figures)
+        if self.log is not None:
+            seconds_left = progress.seconds * max(0, 1 / progress.share - 1)
+            self.log.show(progress.step, progress.share, seconds_left, figures)
+
+    def write(self, figures: dict[str, float]) -> None:
+        with self.world.together():
+            if self.log is not None:
+                self.log.write(self.progress.step, figures)
