@@ -11,11 +11,10 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.utils import _pair
 
 from mcg import ops
 from mcg.ops.deform_attention import Shapes
-from mcg.ops.deform_conv import Pair
+from mcg.ops.deform_conv import Pair, pair
 
 # The largest `error` that rounding explains.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 3e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -99,12 +98,12 @@ def deform_conv(
     groups: int = 1,
     offset_groups: int = 1,
 ) -> Case:
-    axes = zip(*map(_pair, (size, kernel, stride, padding, dilation)), strict=True)
+    axes = zip(*map(pair, (size, kernel, stride, padding, dilation)), strict=True)
     grid = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
-    points = offset_groups * math.prod(_pair(kernel))
-    weight = torch.randn(outputs, channels // groups, *_pair(kernel))
+    points = offset_groups * math.prod(pair(kernel))
+    weight = torch.randn(outputs, channels // groups, *pair(kernel))
     inputs = {
-        "input": torch.randn(batch, channels, *_pair(size)),
+        "input": torch.randn(batch, channels, *pair(size)),
         "offset": _off_grid(1.5 * torch.randn(batch, 2 * points, *grid)),
         "weight": weight / math.sqrt(weight[0].numel()),
         "bias": torch.randn(outputs),

@@ -5,13 +5,12 @@ matrix product on tensor cores or oneDNN does the rest.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.modules.utils import _pair
 from torch.utils.checkpoint import checkpoint
 
 from mcg.ops import native
@@ -22,6 +21,10 @@ Pair = int | tuple[int, int]
 
 # A larger batch goes in parts, whose columns are gathered again for the backward pass.
 MAX_COLUMN_ELEMENTS = 2**28
+
+
+def pair(value: Pair) -> tuple[int, ...]:
+    return tuple(value) if isinstance(value, Sequence) else (value, value)
 
 
 def deform_conv2d(
@@ -44,7 +47,7 @@ def deform_conv2d(
 
     Under autocast the samples and the product take its type, and positions stay float32.
     """
-    window = [*weight.shape[2:], *_pair(stride), *_pair(padding), *_pair(dilation)]
+    window = [*weight.shape[2:], *pair(stride), *pair(padding), *pair(dilation)]
     groups = _check_shapes(input, offset, weight, bias, mask, window)
     points = (input.shape[0], *offset.shape[2:], groups, window[0] * window[1])
     position_dtype, dtype = native.real_dtype(input), native.autocast_dtype(input)

@@ -127,14 +127,15 @@ def test_autocast_keeps_positions_in_float32(device):
 
 @every_op
 @every_device
-def test_compiles_as_one_graph(op, device):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiles_as_one_graph(op, device, dynamic):
     torch.compiler.reset()
     case = EVERY_OP[op]().to(device, torch.float32)
     expected = case.expected()
     if isinstance(case.op, torch.nn.Module):
-        case.op.compile(fullgraph=True, backend="aot_eager")
+        case.op.compile(fullgraph=True, backend="aot_eager", dynamic=dynamic)
     else:
-        case.op = torch.compile(case.op, fullgraph=True, backend="aot_eager")
+        case.op = torch.compile(case.op, fullgraph=True, backend="aot_eager", dynamic=dynamic)
     assert_agree(case.results(), expected, torch.float32)
 
 
