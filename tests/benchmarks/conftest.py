@@ -45,11 +45,11 @@ def race(benchmark, request):
                 samples[call].append(seconds(call, repeats[call]))
 
         rounds = min(max(int(RACE_SECONDS / turn), 5), 50)
+        benchmark.group = "races (a round may hold several calls)"
         benchmark.pedantic(time, (ours,), setup=lambda: time(*peers.values()), rounds=rounds)
         times = {name: median(samples[call]) for name, call in peers.items()}
         best, own = min(times, key=times.get), median(samples[ours])
         ratio = times[best] / own
-        benchmark.group = "races (a round is calls_per_round calls)"
         benchmark.extra_info.update(
             calls_per_round=repeats[ours], ours=own, peers=times, ratio=ratio, floor=floor
         )
