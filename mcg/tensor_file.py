@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from mcg.errors import UserError
@@ -26,11 +26,12 @@ class TensorFormat:
     def write(self, path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         described = {"kind": self.kind, "format_version": self.version, **header}
-        with atomic_file(path) as scratch:
-            try:
-                save_file(plain, scratch, {"mcg": json.dumps(described)})
-            except SafetensorError as error:
-                raise UserError(f"{path}: cannot be written ({error}).") from None
+        content = save(plain, {"mcg": json.dumps(described)})
+        try:
+            with atomic_file(path) as scratch:
+                scratch.write_bytes(content)
+        except OSError as error:
+            raise UserError(f"{path}: cannot be written ({error.strerror}).") from None
 
     def read(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         try:

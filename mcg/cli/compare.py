@@ -17,7 +17,7 @@ T = TypeVar("T")
 def run(
     detectors: list[Path],
     /,
-    data: Path,
+    data: str,
     split: str = "val",
     protocol: Literal["coco", "visdrone"] = "coco",
     name: UseAppendAction[tuple[str, ...]] = (),
@@ -32,7 +32,7 @@ def run(
 
     Args:
         detectors: Results (a folder of text files, or a COCO JSON file), run folders or weights.
-        data: A folder of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
+        data: A folder or URL of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
         split: The split to score.
         protocol: COCO's twelve numbers, or the seven of the VisDrone challenge's toolkit.
         name: What to call a detector instead of its path. Give it once for each.

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    data: Path,
+    data: str,
     weights: Path | None = None,
     results: Path | None = None,
     split: str = "val",
@@ -29,7 +29,7 @@ def run(
     """Score a model, or any detector's results, against labelled images.
 
     Args:
-        data: A folder of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
+        data: A folder or URL of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
         weights: A run folder or weights file to run on the images.
         results: A folder of VisDrone or YOLO text files, or a COCO JSON file.
         split: The split to score.

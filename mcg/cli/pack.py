@@ -1,7 +1,7 @@
 from pathlib import Path
 
 
-def run(data: Path, out: Path, /, max_side: int | None = None, quality: int | None = None) -> None:
+def run(data: str, out: Path, /, max_side: int | None = None, quality: int | None = None) -> None:
     """Write a data set as WebDataset shards and an index.
 
     Args:

@@ -11,12 +11,12 @@ from mcg.errors import UserError
 
 
 def run(
-    data: Path, /, json: bool = False, out: Path | None = None, size: int = 640, queries: int = 300
+    data: str, /, json: bool = False, out: Path | None = None, size: int = 640, queries: int = 300
 ) -> None:
     """Show what a data set holds and what is wrong with it.
 
     Args:
-        data: A folder of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
+        data: A folder or URL of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
         json: Print one JSON object instead of tables.
         out: A folder for plots and sheets of labelled samples.
         size: The training size: objects are measured with their image's long side at this.
@@ -24,6 +24,7 @@ def run(
     """
     from mcg.data.dataset import open_dataset
     from mcg.data.stats import TINY, measure
+    from mcg.data.store import shown
 
     if min(size, queries) < 1:
         raise UserError("--size and --queries must be 1 or more.")
@@ -32,7 +33,7 @@ def run(
     if json:
         print(dumps(report))
     else:
-        print(f"{data} ({report['format']})")
+        print(f"{shown(data)} ({report['format']})")
         Console(markup=False, emoji=False, highlight=False).print(_table(report, TINY))
         lines = [
             line for name, split in stats.splits.items() for line in split.problems.lines(name)

@@ -5,7 +5,7 @@ from mcg.train.recipe import load_recipe
 
 
 def run(
-    data: Path,
+    data: str,
     out: Path,
     recipe: str = "fast",
     model: str | None = None,
@@ -22,7 +22,7 @@ def run(
     """Train a model, alone or under torchrun. The same command again resumes.
 
     Args:
-        data: A folder of shards, or a data set, which is then packed into the run's folder.
+        data: A folder or URL of shards, or a data set, which is then packed into the run's folder.
         out: The run's folder.
         recipe: fast, paper or a YAML file. The options below override it.
         model: mcg (the default), mcg-nano, r18, r34, r50, or an ablation such as dualconv-cgd-p2.

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from mcg.console import notice
 from mcg.data.formats import coco, visdrone, voc, yolo
@@ -15,7 +17,7 @@ from mcg.data.sample import Classes
 from mcg.data.shard_format import INDEX, encode_labels
 from mcg.data.shard_reader import ShardSplit, damaged, read_index
 from mcg.data.split import UNNAMED, Split
-from mcg.data.store import Store
+from mcg.data.store import FolderStore, Store, is_url, shown
 from mcg.errors import UserError
 
 __all__ = ["Dataset", "Split", "open_dataset"]
@@ -26,7 +28,8 @@ _FIRST = ("train", "val")
 class Dataset:
     """Classes and named splits. Labels are read when a split is used."""
 
-    def __init__(self, path: Path, found: Found) -> None:
+    def __init__(self, path: Path | str, found: Found) -> None:
+        """`path` is a string only for a URL, which it names without its credentials."""
         self.path, self.format, self._classes = path, found.format, found.classes
         order = sorted(found.splits, key=lambda name: (name not in _FIRST, name))
         self.splits: Mapping[str, Split] = {name: found.splits[name] for name in order}
@@ -68,15 +71,20 @@ class Dataset:
         return only
 
 
-def open_dataset(path: Path | str) -> Dataset:
-    """Open a folder of shards, a root that holds splits, or one split."""
+def open_dataset(path: Path | str, cache: Path | None = None) -> Dataset:
+    """Open a folder or URL of shards, a root that holds splits, or one split.
+
+    Shards from a URL are kept under `cache`, if it is given.
+    """
+    if is_url(path):
+        return _open_url(str(path), cache)
     # Not resolved: a link's own name may be what says which split it is.
     path = Path(os.path.normpath(Path(path).expanduser().absolute()))
     if not path.exists():
         raise UserError(f"{path}: no such file or folder.")
     folder = path.parent if path.name == INDEX else path
-    if folder.is_dir() and (dataset := _open_shards(folder)):
-        return dataset
+    if folder.is_dir() and (index := read_index(FolderStore(folder))):
+        return _open_shards(folder, FolderStore(folder), index)
     return Dataset(path, _find_labels(path))
 
 
@@ -85,7 +93,7 @@ def _find_labels(path: Path) -> Found:
     if path.is_dir():
         tree = Tree(path)
         if any(file.endswith("-000000.idx") and "/" not in file for file in tree.files):
-            raise damaged(Store(path), INDEX, "is missing or empty")
+            raise damaged(FolderStore(path), INDEX, "is missing or empty")
         # Where a folder holds a conversion beside the original, the richer format comes first.
         readers = (visdrone.find, yolo.find_configured, coco.find, voc.find, yolo.find)
         found = next(filter(None, (find(tree) for find in readers)), None)
@@ -102,18 +110,27 @@ def _find_labels(path: Path) -> Found:
     return found
 
 
-def _open_shards(folder: Path) -> Dataset | None:
-    store = Store(folder)
-    index = read_index(store)
+def _open_url(url: str, cache: Path | None) -> Dataset:
+    from mcg.data.remote import CachedStore, UrlStore  # slow to import
+
+    source = UrlStore(re.sub(rf"/{INDEX}(?=\?|$)", "", url))
+    index = read_index(source)
     if index is None:
-        return None
+        raise UserError(f"{source.locate(INDEX)}: not found. A URL must name what mcg pack wrote.")
+    # Named by the index's checksums, so that data packed anew never meets an old copy.
+    version = hashlib.sha256(repr(index).encode()).hexdigest()[:16]
+    store = CachedStore(source, cache.expanduser() / version) if cache else source
+    return _open_shards(shown(source.url), store, index)
+
+
+def _open_shards(path: Path | str, store: Store, index: dict[str, Any]) -> Dataset:
     try:
         classes = Classes(
             tuple(entry["name"] for entry in index["classes"]),
             tuple(entry["id"] for entry in index["classes"]),
         )
         splits = {name: ShardSplit(store, name, entry) for name, entry in index["splits"].items()}
-        dataset = Dataset(folder, Found("shards", classes, splits))
+        dataset = Dataset(path, Found("shards", classes, splits))
         dataset.fingerprint = index["fingerprint"]
     except (KeyError, TypeError) as error:
         raise damaged(store, INDEX, f"is incomplete ({error})") from None

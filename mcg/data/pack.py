@@ -35,7 +35,7 @@ class _Selection(NamedTuple):
 
 
 def pack(
-    data: Path, out: Path, *, max_side: int | None = None, quality: int | None = None
+    data: Path | str, out: Path, *, max_side: int | None = None, quality: int | None = None
 ) -> Dataset:
     """Write `data` as shards in the new folder `out`, which appears whole or not at all.
 

@@ -3,6 +3,8 @@
 import json
 import zlib
 from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
@@ -42,6 +44,16 @@ def damaged(store: Store, name: str, how: str) -> UserError:
     return UserError(f"{store.locate(name)}: {how}. Copy it again, or pack the data again.")
 
 
+@contextmanager
+def _reading(store: Store, name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise damaged(store, name, "is missing") from None
+    except OSError as error:
+        raise UserError(f"{store.locate(name)}: {error}.") from None
+
+
 class ShardSplit(Split):
     _reported = True  # packing did
 
@@ -65,12 +77,11 @@ class ShardSplit(Split):
     def read(self, position: int, problems: Problems) -> Sample:
         number = bisect_right(self._starts, position) - 1
         shard, offset = self._whole_shards[number], position - self._starts[number]
-        try:
+        with _reading(self.store, shard["table"]):
             row = Row(*_table(self.store, shard["table"], shard["table_crc32"])[offset].tolist())
-            gap = row.image_offset - row.labels_offset
+        gap = row.image_offset - row.labels_offset
+        with _reading(self.store, shard["file"]):
             span = self.store.read(shard["file"], row.labels_offset, gap + row.image_length)
-        except FileNotFoundError as error:
-            raise damaged(self.store, error.filename, "is missing") from None
         labels, image = span[: row.labels_length], span[gap:]
         if zlib.crc32(image, zlib.crc32(labels)) != row.crc32:
             raise damaged(self.store, shard["file"], f"is corrupted at sample {offset}")
@@ -80,11 +91,9 @@ class ShardSplit(Split):
     def _whole_shards(self) -> list[Shard]:
         """An unfinished copy should stop a run at its first sample, not hours in."""
         for shard in self.shards:
-            try:
+            with _reading(self.store, shard["file"]):
                 size = self.store.size(shard["file"])
-            except FileNotFoundError:
-                raise damaged(self.store, shard["file"], "is missing") from None
-            if size != shard["bytes"]:
+            if size not in (shard["bytes"], None):
                 how = f"has {size:,} bytes instead of {shard['bytes']:,}"
                 raise damaged(self.store, shard["file"], how)
         return self.shards

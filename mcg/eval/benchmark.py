@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mcg.data.dataset import open_dataset
 from mcg.data.detections import Detections
+from mcg.data.store import shown
 from mcg.eval.results import read_results
 from mcg.eval.score import Engine, Protocol, check_engine, score, without_images
 from mcg.eval.summary import Evaluation, Setting
@@ -14,11 +15,15 @@ class Benchmark:
     """A split's labels, read once, and the protocol to score against them."""
 
     def __init__(
-        self, data: Path, split: str = "val", protocol: Protocol = "coco", engine: Engine = "numpy"
+        self,
+        data: Path | str,
+        split: str = "val",
+        protocol: Protocol = "coco",
+        engine: Engine = "numpy",
     ) -> None:
         check_engine(protocol, engine)
         dataset = open_dataset(data)
-        self.data, self.protocol, self.engine = data, protocol, engine
+        self.data, self.protocol, self.engine = shown(data), protocol, engine
         self.split = dataset.split(split)
         self.classes = dataset.classes
         self.labels = without_images(self.split)

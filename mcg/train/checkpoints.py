@@ -32,7 +32,7 @@ class Checkpoints:
     def save(self, state: dict[str, Tensor], progress: Progress) -> None:
         path = self.folder / f"step-{progress.step:09}.safetensors"
         FORMAT.write(path, state, asdict(progress))
-        for old in [file for file in self.newest_first() if file <= path][KEPT:]:
+        for old in self.newest_first()[KEPT:]:
             old.unlink()
 
     def newest_first(self) -> list[Path]:
@@ -43,9 +43,12 @@ class Checkpoints:
         for path in files:
             try:
                 FORMAT.read(path)
-                return path
             except DamagedFile as error:
                 notice(f"{error} Trying the checkpoint before it.")
+                continue
+            for damaged in files[: files.index(path)]:  # or they would count among those kept
+                damaged.rename(damaged.with_suffix(".damaged"))
+            return path
         if files:
             raise UserError(f"{self.folder}: no checkpoint is whole. Remove it to start again.")
         return None

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -27,18 +28,18 @@ class Engine(Protocol):
     def update(self, rate: Tensor) -> Tensor:
         """Clip and step. Returns the gradient's norm; if that is not finite, nothing changed."""
 
-    def optimizer_state(self) -> dict[str, Tensor]: ...
+    def optimizer_state(self) -> dict[str, Tensor]:
+        """All ranks call it. The leader's is whole, and is the same under every engine."""
 
-    def load_optimizer_state(self, state: dict[str, Tensor]) -> None: ...
+    def load_optimizer_state(self, state: dict[str, Tensor]) -> None:
+        """Comes after loading the model's own state."""
 
 
 class DdpEngine:
     """DistributedDataParallel, or the bare model in a world of one."""
 
-    def __init__(
-        self, model: nn.Module, optimizer: Optimizer, recipe: Recipe, world: World
-    ) -> None:
-        self.optimizer, self.clip = optimizer, recipe.clip
+    def __init__(self, model: nn.Module, recipe: Recipe, world: World, dtype: torch.dtype) -> None:
+        self.optimizer, self.clip = Optimizer(model, recipe, dtype), recipe.clip
         self.forward: Callable[..., Predictions] = model
         if world.size > 1:
             # The first's successor is not in torch 2.11. The second is about sides of length 1.
@@ -47,6 +48,8 @@ class DdpEngine:
             self.forward = DistributedDataParallel(
                 model, broadcast_buffers=False, gradient_as_bucket_view=True
             )
+            if world.device.type == "cpu" and world.size > 2:
+                self.forward.register_comm_hook(world.size, _average_in_rank_order)
 
     def accumulating(self, last: bool) -> AbstractContextManager[object]:
         if isinstance(self.forward, DistributedDataParallel) and not last:
@@ -62,8 +65,7 @@ class DdpEngine:
         # One flat tensor makes clipping and the guard a few kernels, not a few for each parameter.
         flat = torch.cat([_in_memory_order(parameter.grad) for parameter in parameters.values()])
         norm = flat.square().sum().sqrt()
-        flat = (flat * (self.clip / (norm + 1e-6)).clamp(max=1)).where(norm.isfinite(), 0)
-        parts = flat.split([parameter.numel() for parameter in parameters.values()])
+        parts = clipped(flat, norm, self.clip).split([p.numel() for p in parameters.values()])
         gradients = {}
         for (name, parameter), part in zip(parameters.items(), parts, strict=True):
             gradients[name] = part.as_strided(parameter.shape, parameter.stride())
@@ -77,6 +79,25 @@ class DdpEngine:
     def load_optimizer_state(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.optimizer.state.items():
             tensor.copy_(state[name])
+
+
+def clipped(gradient: Tensor, norm: Tensor, limit: float) -> Tensor:
+    """Zeros if the norm is not finite."""
+    return (gradient * (limit / (norm + 1e-6)).clamp(max=1)).where(norm.isfinite(), 0)
+
+
+def _average_in_rank_order(ranks: int, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """All-reduce adds in an order that depends on the place in the bucket, and DDP regroups its
+    buckets after its first step. A resumed run would round differently from an unbroken one.
+    """
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(ranks)]
+    gathered = dist.all_gather(parts, bucket.buffer(), async_op=True).get_future()
+
+    def average(done: torch.futures.Future[object]) -> Tensor:
+        done.wait()  # raises if a rank is gone
+        return bucket.buffer().copy_(sum(parts[1:], parts[0]) / ranks)
+
+    return gathered.then(average)
 
 
 def _in_memory_order(gradient: Tensor | None) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 
 from mcg.console import notice
 from mcg.data.dataset import Dataset, open_dataset
+from mcg.data.store import shown
 from mcg.errors import UserError
 from mcg.eval.report import Setting, write_report
 from mcg.eval.score import Scores
@@ -24,27 +25,31 @@ from mcg.train.step import Trainer
 from mcg.train.world import World, join_world, one_voice
 
 
-def train(data: Path, out: Path, recipe: Recipe, options: Options | None = None) -> bool:
+def train(data: Path | str, out: Path, recipe: Recipe, options: Options | None = None) -> bool:
     """Train into the folder `out`, or resume the run in it. Returns whether the run is finished."""
     options, folder = options or Options(), RunFolder(Path(out))
     with one_voice(), join_world(options.device) as world, ExitStack() as held:
         options.check()
         Passes.plan(recipe, world, options.micro_batch)  # a refusal should come before packing
 
-        def prepare() -> Path:
+        def prepare() -> Path | None:
             source = open_dataset(data)
             held.enter_context(folder.locked())
             return folder.prepare(source, recipe)
 
-        shards = world.on_leader(prepare)
-        with world.together():
-            dataset = open_dataset(shards)
+        packed = world.on_leader(prepare)
         if world.on_leader(lambda: folder.finished):
             notice(f"{out} is finished already.")
             return True
+        with world.together():
+            dataset = _open_whole(packed or data, options.cache)
         trainer, progress = _start(dataset, recipe, options, folder, world)
         with world.together():
-            log = held.enter_context(Log(folder.path, progress.step)) if world.leader else None
+            log = (
+                held.enter_context(Log(folder.path, progress.step, progress.validated_step))
+                if world.leader
+                else None
+            )
         try:
             scores = Loop(trainer, dataset, folder, options, progress, log).run()
         except torch.OutOfMemoryError:
@@ -56,16 +61,23 @@ def train(data: Path, out: Path, recipe: Recipe, options: Options | None = None)
         if scores is None:
             notice(f"Saved and stopped at step {progress.step}. The same command resumes.")
             return False
-        world.on_leader(lambda: _finish(folder, scores, dataset, data, recipe))
+        world.on_leader(lambda: _finish(folder, scores, dataset, shown(data), recipe))
         return True
+
+
+def _open_whole(shards: Path | str, cache: Path | None) -> Dataset:
+    dataset = open_dataset(shards, cache)
+    for name in ("train", "val"):
+        # Reading one sample checks every shard's length, now rather than hours in.
+        if not dataset.split(name)[:1]:
+            raise UserError(f"{dataset.path}: training needs images in both train and val.")
+    return dataset
 
 
 def _start(
     dataset: Dataset, recipe: Recipe, options: Options, folder: RunFolder, world: World
 ) -> tuple[Trainer, Progress]:
     split, size = dataset.split("train"), recipe.input_size
-    if not len(split) or not len(dataset.split("val")):
-        raise UserError(f"{dataset.path}: training needs images in both train and val.")
     torch.manual_seed(recipe.seed)
     model = RTDETR(recipe.model_config_for(len(dataset.classes)))
     checkpoint = world.on_leader(folder.checkpoints.newest_whole)
@@ -74,13 +86,14 @@ def _start(
         if recipe.init and state is None:
             notice(start_from(model, recipe.init, dataset.classes.names))
     torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
-    trainer = Trainer(model, recipe, world, options.micro_batch, options.sync_norm)
+    zero = options.zero if options.engine == "deepspeed" else None
+    trainer = Trainer(model, recipe, world, options.micro_batch, options.sync_norm, zero)
     if state is not None:
         trainer.load_state_dict(state)
     notice(
         f"{f'Resuming at step {progress.step}:' if state else 'Training'} {recipe.model} at {size} "
         f"on {len(split):,} images, batch {recipe.batch}, {world.size} × {world.device.type}, "
-        f"{'bfloat16' if trainer.mixed else 'float32'}.",
+        f"{'bfloat16' if trainer.mixed else 'float32'}{f', ZeRO {zero}' if zero else ''}.",
     )
     if split.most_objects > trainer.queries:
         notice(
@@ -90,10 +103,8 @@ def _start(
     return trainer, progress
 
 
-def _finish(
-    folder: RunFolder, scores: Scores, dataset: Dataset, data: Path, recipe: Recipe
-) -> None:
-    setting = Setting(str(folder.path / LAST), str(data), "val", recipe.size)
+def _finish(folder: RunFolder, scores: Scores, dataset: Dataset, data: str, recipe: Recipe) -> None:
+    setting = Setting(str(folder.path / LAST), data, "val", recipe.size)
     training = curves(folder.path, "loss", "AP", "AP50", "rate", "images_per_second")
     page = write_report(folder.path, scores, dataset.split("val"), setting, training)
     folder.finish()

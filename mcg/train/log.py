@@ -36,10 +36,10 @@ def curves(run: Path, *names: str) -> dict[str, list[tuple[int, float]]]:
 
 
 class Log:
-    def __init__(self, run: Path, step: int) -> None:
-        """Forgets what came after `step`, since those steps are about to be taken again."""
+    def __init__(self, run: Path, step: int, validated_step: int) -> None:
+        """Forgets later steps and scores, since they are about to be made again."""
         self.path = run / "log.jsonl"
-        kept = [record for record in read_log(run) if record["step"] <= step]
+        kept = [r for r in read_log(run) if r["step"] <= (validated_step if "AP" in r else step)]
         with atomic_file(self.path) as scratch:
             scratch.write_text("".join(json.dumps(record) + "\n" for record in kept))
         self.board = SummaryWriter(str(run / "tensorboard"), purge_step=step + 1)

@@ -34,9 +34,13 @@ def _as_matrix(tensor: Tensor) -> Tensor:
 class Optimizer:
     """Its state is keyed by parameter name, so a checkpoint fits any engine and world size."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, product_dtype: torch.dtype) -> None:
+    def __init__(
+        self, model: nn.Module | dict[str, Tensor], recipe: Recipe, product_dtype: torch.dtype
+    ) -> None:
+        """`model` may also be some of its parameters, by name."""
         self.weight_decay, self.product_dtype = recipe.weight_decay, product_dtype
-        self.parameters = dict(model.named_parameters())
+        named = model.items() if isinstance(model, dict) else model.named_parameters()
+        self.parameters = dict[str, Tensor](named)
         self.muon: dict[torch.Size, list[str]] = defaultdict(list)  # batched by shape
         self.adamw: dict[float, list[str]] = defaultdict(list)  # by weight decay
         self.state: dict[str, Tensor] = {}

@@ -1,6 +1,8 @@
 """How a run is carried out. Unlike the recipe, these may change when it resumes."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 from mcg.errors import UserError
@@ -19,14 +21,18 @@ _LEAST = {
 class Options:
     device: str | None = None
     """cpu or cuda. By default a GPU if there is one."""
-    engine: Literal["ddp"] = "ddp"
-    """How ranks share an update."""
+    engine: Literal["ddp", "deepspeed"] = "ddp"
+    """How ranks share an update: torch's DistributedDataParallel, or DeepSpeed's ZeRO."""
+    zero: Literal[1, 2] = 1
+    """DeepSpeed's stage: 1 splits the optimiser's state over the ranks, 2 the gradients too."""
     sync_norm: bool | None = None
     """Batch norm over all ranks. By default when a rank holds fewer than 8 images at once."""
     micro_batch: int | None = None
     """Images that one rank holds in memory at once. Gradients accumulate up to --batch."""
     workers: int | None = None
     """Loader processes for each rank. By default up to 8 on a GPU, and none on the CPU."""
+    cache: Path | None = None
+    """A local folder that keeps the shards of a --data URL, so that each is fetched once."""
     compile: bool = False
     """Compile the backbone and neck. The first run takes minutes to start; later ones less."""
     eager: bool = False
@@ -41,6 +47,11 @@ class Options:
     """Save and stop once the run has this many steps. The command without it goes on."""
 
     def check(self) -> None:
+        if self.engine == "deepspeed" and find_spec("deepspeed") is None:
+            raise UserError(
+                "--engine deepspeed needs an extra. In mcg-rtdetr's folder, run: "
+                "pip install -e '.[deepspeed]'"
+            )
         for name, least in _LEAST.items():
             value = getattr(self, name)
             if value is not None and not value >= least:

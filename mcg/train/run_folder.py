@@ -13,10 +13,12 @@ from mcg.data.dataset import Dataset, open_dataset
 from mcg.data.pack import pack
 from mcg.errors import UserError
 from mcg.files import PARTIAL_SUFFIX, atomic_file
+from mcg.model.weights import LAST
 from mcg.train.checkpoints import Checkpoints
 from mcg.train.recipe import LENGTHS, Recipe
 
 RECORD, LOCK, SHARDS = "run.json", ".lock", "shards"
+VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,10 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Hold the folder. If nothing was trained or packed in it, it is left as it was found."""
         existed = self.path.exists()
-        if existed and not (self.path / RECORD).exists() and self._visible():
+        if existed and "recipe" not in self._record() and self._visible():
             raise UserError(f"{self.path}: holds other files. Name a new or empty folder.")
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / LOCK).open("w") as lock:
+        with (self.path / LOCK).open("a") as lock:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
@@ -55,21 +57,27 @@ class RunFolder:
                     if not existed:
                         self.path.rmdir()
 
-    def prepare(self, dataset: Dataset, recipe: Recipe) -> Path:
-        """Check that the command continues this run, and return the folder of its shards."""
-        before = self._record()
+    def prepare(self, dataset: Dataset, recipe: Recipe) -> Path | None:
+        """Check that the command continues this run. Returns the shards of data that had none."""
+        before, shards = self._record(), self.path / SHARDS
         now = json.loads(json.dumps({"data": dataset.fingerprint, "recipe": asdict(recipe)}))
-        if self.finished or self.checkpoints.newest_first():
+        if self.finished or self.checkpoints.newest_first() or (self.path / LAST).exists():
             self._refuse_changes(before, now)
-        elif before.get("data") != now["data"] and (self.path / SHARDS).exists():
-            if dataset.path.resolve().is_relative_to((self.path / SHARDS).resolve()):
-                return dataset.path
+        else:
+            if before.get("data") != now["data"] and shards.exists():
+                self._drop_shards(dataset)
+            before = {"format_version": VERSION}
+        if self.finished:
+            return None
+        self._write(before | now | {"data_path": str(dataset.path)})
+        if not dataset.packed and not shards.exists():
+            pack(dataset.path, shards)
+        return None if dataset.packed else shards
+
+    def _drop_shards(self, dataset: Dataset) -> None:
+        """They were packed from other data, by a command that saved no step."""
+        if not Path(dataset.path).resolve().is_relative_to((self.path / SHARDS).resolve()):
             shutil.rmtree(self.path / SHARDS)
-        self._write(before | now | {"format_version": 1, "data_path": str(dataset.path)})
-        if dataset.packed:
-            return dataset.path
-        shards = self.path / SHARDS
-        return (open_dataset(shards) if shards.exists() else pack(dataset.path, shards)).path
 
     def finish(self) -> None:
         self._write(self._record() | {"finished": True})

@@ -12,11 +12,11 @@ from mcg.loss.criterion import TERMS, Divisors, criterion
 from mcg.loss.denoising import add_noise, positives
 from mcg.model.rtdetr import RTDETR
 from mcg.train.engine import DdpEngine, Engine
-from mcg.train.optimizer import Optimizer
 from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
 from mcg.train.sync_norm import SYNC_BELOW, synchronize_norms
 from mcg.train.world import World
+from mcg.train.zero import ZeroEngine
 
 FIGURES = (*TERMS, "gradient_norm")
 
@@ -31,15 +31,17 @@ class Trainer:
         world: World,
         micro_batch: int | None = None,
         sync_norm: bool | None = None,
+        zero: int | None = None,
     ) -> None:
+        """`zero` is a ZeRO stage, for DeepSpeed in place of DDP."""
         self.recipe, self.world = recipe, world
         self.passes = Passes.plan(recipe, world, micro_batch)
         self.model = model.to(world.device).train()
         self.average = deepcopy(self.model).eval().requires_grad_(False)
         self.queries = model.config.queries_at(recipe.input_size)
         self.mixed = recipe.precision == "mixed" and has_fast_bfloat16(world.device)
-        optimizer = Optimizer(model, recipe, torch.bfloat16 if self.mixed else torch.float32)
-        self.engine: Engine = DdpEngine(self.model, optimizer, recipe, world)
+        setting = model, recipe, world, torch.bfloat16 if self.mixed else torch.float32
+        self.engine: Engine = ZeroEngine(*setting, zero) if zero else DdpEngine(*setting)
         if sync_norm is None:
             sync_norm = self.passes.fewest < SYNC_BELOW
         if sync_norm and world.size > 1:  # only now, as DDP refuses such norms on the CPU

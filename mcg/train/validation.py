@@ -19,6 +19,6 @@ def validate(weights: Weights, split: Split, world: World) -> Scores:
     mine = [index for batch in batches[world.rank :: world.size] for index in batch]
     with world.together():
         share = dict(zip(mine, detector.candidates(split[index] for index in mine), strict=True))
-    found = {index: one for share in world.gather(share) for index, one in share.items()}
-    in_order = [found[index] for index in range(len(split))]
+    found = {index: one for share in world.gather_on_leader(share) for index, one in share.items()}
+    in_order = [found[index] for index in sorted(found)]
     return world.on_leader(lambda: score(without_images(split), in_order, detector.classes))

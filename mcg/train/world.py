@@ -69,6 +69,13 @@ class World:
             dist.all_gather_object(values, value, self.chore_group)
         return values
 
+    def gather_on_leader(self, value: T) -> list[T]:
+        """The other ranks get only their own."""
+        values = [value] * (self.size if self.leader else 1)
+        if self.size > 1:
+            dist.gather_object(value, values if self.leader else None, 0, self.chore_group)
+        return values
+
     def raise_any(self, mistake: Exception | None) -> None:
         """Raise on all ranks what went wrong on one, so that none is left waiting."""
         for found in filter(None, self.gather(mistake)):
@@ -86,7 +93,10 @@ class World:
     def on_leader(self, work: Callable[[], T]) -> T:
         with self.together():
             result: Any = work() if self.leader else None
-        return self.gather(result)[0]
+        results = [result]
+        if self.size > 1:
+            dist.broadcast_object_list(results, 0, self.chore_group)
+        return results[0]
 
 
 @contextmanager
