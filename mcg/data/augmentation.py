@@ -22,5 +22,9 @@ class Augmentation:
     blank_ignored: bool = False  # paint out regions whose objects are not labelled
     clean_tail: Share = 0.1  # the end of a run, in which images are not mixed
 
+    def __post_init__(self) -> None:
+        if self.zoom[0] > self.zoom[1]:
+            raise ValueError("the smaller zoom comes first")
+
     def unmixed(self) -> "Augmentation":
         return replace(self, mosaic=0.0, mixup=0.0, copy_paste=0.0)

@@ -54,7 +54,7 @@ def true_gflops(model: RTDETR, images: Tensor) -> float:
 
 def _fused_away(model: RTDETR) -> set[nn.Module]:
     """What the paper's fusing absorbs: most batch norms, and each RepConv's 1×1 branch."""
-    kept = set(model.decoder.project.modules())
+    kept = set(model.decoder.memory.modules())
     if isinstance(model.encoder.attention, CascadedGroupAttention):
         kept |= set(model.encoder.attention.modules())
     gone: set[nn.Module] = set()

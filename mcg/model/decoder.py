@@ -26,6 +26,18 @@ class NoisyQueries(NamedTuple):
     visible: Tensor  # (B, Q + N, Q + N): true where a row may attend to a column
 
 
+class Memory(nn.Module):
+    """Projects the neck's maps to one width, and lists their pixels as tokens."""
+
+    def __init__(self, map_widths: list[int], width: int) -> None:
+        super().__init__()
+        self.project = nn.ModuleList(ConvNorm(inputs, width) for inputs in map_widths)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        levels = [project(x) for project, x in zip(self.project, maps, strict=True)]
+        return torch.cat([level.flatten(2).mT for level in levels], 1)
+
+
 class DeformableAttention(nn.Module):
     """Each head samples a few points around the query's box on every level."""
 
@@ -105,7 +117,7 @@ class Decoder(nn.Module):
     def __init__(self, map_widths: list[int], config: ModelConfig) -> None:
         super().__init__()
         width = config.decoder_width
-        self.project = nn.ModuleList(ConvNorm(inputs, width) for inputs in map_widths)
+        self.memory = Memory(map_widths, width)
         self.selection = QuerySelection(width, config.classes, config.queries)
         self.box_code = BoxCode(width)
         self.label_table = nn.Embedding(config.classes + 1, width, padding_idx=config.classes)
@@ -113,8 +125,7 @@ class Decoder(nn.Module):
 
     def forward(self, maps: list[Tensor], noisy: NoisyQueries | None = None) -> Predictions:
         shapes = [(x.shape[2], x.shape[3]) for x in maps]
-        levels = [project(x).flatten(2).mT for project, x in zip(self.project, maps, strict=True)]
-        memory = torch.cat(levels, 1)
+        memory = self.memory(maps)
         tokens, selected = self.selection(memory, shapes)
         x, cxcywh, visible = tokens.detach(), selected.cxcywh.detach(), None
         if noisy is not None:

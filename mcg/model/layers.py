@@ -1,18 +1,12 @@
 """Small layers that several parts of the network use."""
 
 from itertools import pairwise
-from typing import Literal
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mcg.ops.dense import linear
-
-Activation = Literal["relu", "silu"] | None
-
-
-def activate(x: Tensor, activation: Activation) -> Tensor:
-    return x if activation is None else getattr(F, activation)(x, inplace=True)
+from mcg.ops.folded_conv import Activation, activate
 
 
 def batch_norm(channels: int) -> nn.BatchNorm2d:

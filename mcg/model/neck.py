@@ -51,6 +51,7 @@ class BottomUp(nn.Module):
     def __init__(self, inputs: int, config: ModelConfig) -> None:
         super().__init__()
         self.down: nn.Module
+        self.skip_width = config.width
         if config.context_guided:
             self.down, width = ContextGuidedDown(inputs, config.context_dilation), 2 * inputs
         else:

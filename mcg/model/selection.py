@@ -8,8 +8,11 @@ from mcg.model.layers import Linear, xavier
 from mcg.ops.deform_attention import Shapes
 
 
-def anchors(shapes: Shapes, device: torch.device) -> Tensor:
-    """(tokens, 4) cxcywh: a square at each cell's centre, whose side doubles with each level."""
+def anchors(shapes: Shapes, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The box logits of a square at each cell's centre, whose side doubles with each level.
+
+    Also whether each lies inside the image. A token at its very edge counts as zeros in selection.
+    """
     levels = []
     for level, (height, width) in enumerate(shapes):
         y, x = torch.meshgrid(
@@ -19,33 +22,37 @@ def anchors(shapes: Shapes, device: torch.device) -> Tensor:
         )
         side = torch.full_like(x, 0.05 * 2**level)
         levels.append(torch.stack([x, y, side, side], 2).flatten(0, 1))
-    return torch.cat(levels)
+    cxcywh = torch.cat(levels)
+    inside = ((cxcywh > 0.01) & (cxcywh < 0.99)).all(1)
+    return cxcywh.logit().where(inside[:, None], torch.inf), inside
 
 
 class QuerySelection(nn.Module):
     def __init__(self, width: int, classes: int, queries: int) -> None:
         super().__init__()
-        self.queries = queries
+        self.queries, self.anchors = queries, anchors
         self.project, self.norm = Linear(width, width), nn.LayerNorm(width)
         self.heads = Heads(width, classes)
         xavier(self.project)
 
     def forward(self, memory: Tensor, shapes: Shapes) -> tuple[Tensor, Predictions]:
         """Returns the chosen tokens, (B, Q, width), and what is predicted from them."""
-        cxcywh = anchors(shapes, memory.device)
-        inside = ((cxcywh > 0.01) & (cxcywh < 0.99)).all(1, keepdim=True)
+        anchor_logits, inside = self.anchors(tuple(shapes), self.norm.weight.device)
         # Only the chosen tokens pass a gradient, so the rest are scored without one.
         with torch.no_grad():
-            scores = self.best_logits(memory).where(inside[:, 0], self.blank_logit(memory))
-            chosen = scores.topk(min(self.queries, memory.shape[1])).indices
-        tokens = memory.take_along_dim(chosen[..., None], 1) * inside[chosen]
-        tokens = self.norm(self.project(tokens))
-        box_logits = cxcywh.logit().where(inside, torch.inf)[chosen] + self.heads.regress(tokens)
+            scores = self.score_all(memory)
+            blank = self._best_logits(self.project.bias.new_zeros(1, 1, self.project.in_features))
+            scores = scores.where(inside, blank)
+            chosen = scores.topk(min(self.queries, scores.shape[1])).indices
+        tokens = self.norm(self.project(self.pick(memory, chosen) * inside[chosen, None]))
+        box_logits = anchor_logits[chosen] + self.heads.regress(tokens)
         return tokens, Predictions(self.heads.classify(tokens), box_logits.sigmoid())
 
-    def best_logits(self, tokens: Tensor) -> Tensor:
-        return self.heads.classify(self.norm(self.project(tokens))).amax(2)
+    def score_all(self, memory: Tensor) -> Tensor:
+        return self._best_logits(memory)
 
-    def blank_logit(self, memory: Tensor) -> Tensor:
-        """Tokens at the image's edge count as zeros."""
-        return self.best_logits(torch.zeros_like(memory[:1, :1]))
+    def pick(self, memory: Tensor, chosen: Tensor) -> Tensor:
+        return memory.take_along_dim(chosen[..., None], 1)
+
+    def _best_logits(self, tokens: Tensor) -> Tensor:
+        return self.heads.classify(self.norm(self.project(tokens))).amax(2)

@@ -22,7 +22,7 @@ _RENAMES = [
     (r"^encoder_input_proj\.0", "neck.to_x3.project"),
     (r"^encoder_input_proj\.1", "neck.to_y4.project"),
     (r"^encoder_input_proj\.2", "encoder.project"),
-    (r"^decoder_input_proj", "decoder.project"),
+    (r"^decoder_input_proj", "decoder.memory.project"),
     (r"\.q_proj", ".query"),
     (r"\.k_proj", ".key"),
     (r"\.(v|value)_proj", ".value"),
@@ -71,10 +71,10 @@ def from_transformers(state: dict[str, Tensor], config: ModelConfig) -> dict[str
     for key, tensor in state.items():
         for pattern, replacement in _RENAMES:
             key = re.sub(pattern, replacement, key)
-        if level := re.match(r"decoder\.project\.(\d)", key):
+        if level := re.match(r"decoder\.memory\.project\.(\d)", key):
             # Theirs starts at stride 8, so each projection moves to the map that it was made for.
             key = key.replace(
-                level[0], f"decoder.project.{int(level[1]) + (config.head != 'original')}"
+                level[0], f"decoder.memory.project.{int(level[1]) + (config.head != 'original')}"
             )
         renamed[key] = tensor
     return renamed

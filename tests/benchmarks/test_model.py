@@ -1,0 +1,138 @@
+"""The whole model, as users run it, against itself unfolded on its reference ops."""
+
+from contextlib import ExitStack
+from copy import deepcopy
+from itertools import product
+from unittest.mock import patch
+
+import pytest
+import torch
+import torchvision
+
+from mcg import build_model, ops
+from mcg.data.batches import Batch
+from mcg.infer.runner import Runner
+from mcg.model.config import Size
+from mcg.train.graphs import EAGER_STEPS, GraphedStep
+from mcg.train.recipe import load_recipe
+from mcg.train.step import Trainer
+from mcg.train.world import join_world
+from tests.benchmarks.settings import LAYOUTS, graphed, needs_gpu
+from tests.loss.helpers import random_targets
+from tests.model.helpers import trained_like, transformers_rtdetr
+
+OBJECT_COUNTS = [12, 53, 31, 140]  # VisDrone averages 53, with a long tail
+
+
+def gpu(*row):
+    return pytest.param("cuda", *row, marks=needs_gpu)
+
+
+@pytest.fixture(autouse=True)
+def fresh_start(monkeypatch):
+    torch.compiler.reset()
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+
+
+def plain_inference(model, pixels, layout, compiled):
+    """Ordinary PyTorch, with torchvision's deformable convolution on the CPU. On a GPU it keeps
+    ours, because torchvision's gives wrong results in a CUDA graph."""
+    model, on_gpu = deepcopy(model).to(pixels.device, memory_format=LAYOUTS[layout]), pixels.is_cuda
+    images = (pixels.permute(0, 3, 1, 2) / 255).contiguous(memory_format=LAYOUTS[layout])
+
+    def forward(images):
+        c2, c3, c4, c5 = model.backbone(images)  # `model` itself would force channels-last
+        return model.decoder(model.neck(c2, c3, c4, model.encoder(c5))).logits.amax(1)
+
+    if on_gpu:
+        for module in model.modules():
+            if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
+                module.half()
+        model.decoder.box_code.first.float()
+    forward = torch.compile(forward, dynamic=False) if compiled else forward
+    our_gather = ops.deform_conv.deform_columns
+
+    @torch.no_grad()
+    def call():
+        with ops.reference_ops(), ExitStack() as stack:
+            if on_gpu:
+                stack.enter_context(
+                    patch("mcg.ops.deform_conv.deform_columns_reference", our_gather)
+                )
+                stack.enter_context(torch.autocast("cuda", cache_enabled=False))
+            else:
+                stack.enter_context(patch("mcg.ops.deform_conv2d", torchvision.ops.deform_conv2d))
+            return forward(images)
+
+    return graphed(call, [images]) if on_gpu else call
+
+
+@pytest.mark.parametrize(
+    ("device", "batch", "size", "floor"),
+    [
+        ("cpu", 1, "640", 1.5),
+        ("cpu", 8, "640", 1.2),
+        ("cpu", 1, "1280", 1.2),
+        ("cpu", 1, "736x1280", 1.2),
+        *(
+            gpu(batch, size, {(1, "640"): 1.5, (32, "640"): 2}.get((batch, size), 1))
+            for batch, size in product((1, 8, 32), ("640", "1280", "736x1280"))
+        ),
+    ],
+)
+def test_inference(race, benchmark, device, batch, size, floor):
+    model, size = trained_like("mcg"), Size.parse(size)
+    pixels = torch.randint(
+        256, (batch, size.height, size.width, 3), dtype=torch.uint8, device=device
+    )
+    runner = Runner(model, pixels.device)
+    # Compiling takes minutes, so only the layout that compiles best is compiled.
+    peers = {f"eager {layout}": plain_inference(model, pixels, layout, False) for layout in LAYOUTS}
+    peers["compiled channels-last"] = plain_inference(model, pixels, "channels-last", True)
+    race(lambda: runner(pixels), peers, floor)
+    benchmark.extra_info["fps"] = batch / benchmark.extra_info["ours"]
+
+
+def transformers_step(batch):
+    model = transformers_rtdetr("r18").to(batch.pixels.device).train()
+    model.to(memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    labels = [
+        {"class_labels": classes[:count], "boxes": boxes[:count]}
+        for classes, boxes, count in zip(*batch.targets[:3], strict=True)
+    ]
+
+    def call(mixed):
+        with torch.autocast(batch.pixels.device.type, torch.bfloat16, enabled=mixed):
+            loss = model(batch.images(), labels=labels).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return call
+
+
+@pytest.mark.parametrize("peer", ["reference ops", "transformers r18"])
+@pytest.mark.parametrize(("device", "images", "size"), [("cpu", 4, 320), gpu(4, 640), gpu(16, 640)])
+def test_training_step(race, device, images, size, peer):
+    """Ours is the whole final model, which has 1.6 times the arithmetic of their r18."""
+    with join_world(device) as world:
+        recipe = load_recipe(size=size, batch=images)
+        pixels = torch.randint(256, (images, size, size, 3), dtype=torch.uint8)
+        targets = random_targets(OBJECT_COUNTS * (images // 4), padded=256)
+        batch = Batch(pixels, torch.eye(3).repeat(images, 1, 1), *targets).to(world.device)
+        schedule = torch.tensor([1e-4, 0.01], device=world.device)
+        trainer = Trainer(build_model("mcg"), recipe, world)
+        step = trainer.step
+        if device == "cuda":
+            step = GraphedStep(step, on_failure=lambda: pytest.fail("recording failed"))
+            for _ in range(EAGER_STEPS):
+                step(batch, schedule)
+        if peer == "reference ops":
+            plain = Trainer(build_model("mcg"), recipe, world)
+            theirs, floor = ops.reference_ops()(lambda: plain.step(batch, schedule)), 1
+        else:
+            call = transformers_step(batch)
+            theirs, floor = lambda: call(trainer.mixed), 0.5 if device == "cpu" else 4
+        race(lambda: step(batch, schedule), {peer: theirs}, floor)

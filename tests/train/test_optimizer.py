@@ -1,0 +1,57 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+
+from mcg import build_model
+from mcg.train.optimizer import Optimizer
+from mcg.train.recipe import load_recipe
+
+RATE, YES = torch.tensor(1e-2), torch.tensor(True)
+
+
+def random_gradients(model):
+    return {name: torch.randn_like(parameter) for name, parameter in model.named_parameters()}
+
+
+@pytest.mark.parametrize("kind", ["muon", "adamw"])
+def test_steps_are_those_of_torchs_optimisers(kind):
+    torch.manual_seed(0)
+    ours = nn.ModuleList(
+        [nn.Linear(40, 64), nn.Linear(40, 64), nn.Linear(96, 32), nn.Linear(64, 4)]
+    )
+    start, theirs = deepcopy(ours), deepcopy(ours)
+    recipe = load_recipe(optimizer=kind, weight_decay=0.5)
+    optimizer, matrices = (
+        Optimizer(ours, recipe, torch.bfloat16),
+        [layer.weight for layer in theirs],
+    )
+    settings = {"lr": 1e-2, "weight_decay": 0.5}
+    oracles = [torch.optim.AdamW([layer.bias for layer in theirs], 1e-2, weight_decay=0)]
+    oracles.append(torch.optim.AdamW(matrices[3 if kind == "muon" else 0 :], **settings))
+    if kind == "muon":
+        oracles.append(torch.optim.Muon(matrices[:3], adjust_lr_fn="match_rms_adamw", **settings))
+    for _ in range(4):
+        gradients = random_gradients(ours)
+        for name, parameter in theirs.named_parameters():
+            parameter.grad = gradients[name].clone()
+        optimizer.step(gradients, RATE, YES)
+        for oracle in oracles:
+            oracle.step()
+    for a, b, before in zip(
+        ours.parameters(), theirs.parameters(), start.parameters(), strict=True
+    ):
+        # Muon's products are in bfloat16 on both sides.
+        assert (a - b).norm() < (0.03 if kind == "muon" else 1e-4) * (b - before).norm()
+
+
+def test_muon_leaves_thin_matrices_and_the_sampling_layers_to_adamw():
+    optimizer = Optimizer(build_model("mcg"), load_recipe(), torch.float32)
+    muon = {name for names in optimizer.muon.values() for name in names}
+    assert {"backbone.stem.1.conv.weight", "decoder.layers.0.cross_attention.value.weight"} <= muon
+    assert not [
+        n
+        for n in muon
+        if any(p in n for p in ("offsets", ".weights.", "label", "bias", "classify"))
+    ]
