@@ -25,7 +25,8 @@ def run(model: str = "mcg", size: str = "640", classes: int = 10, json: bool = F
         print(dumps({"model": model, "size": str(input_size), **asdict(counts)}))
         return
     print(f"{model} at {input_size}, {classes} classes")
-    print(f"  as trained           {counts.params:>12,} parameters {counts.gflops:8.2f} GFLOPs")
-    print(
-        f"  as the paper counts  {counts.paper_params:>12,} parameters {counts.paper_gflops:8.2f} GFLOPs"
-    )
+    for how, params, gflops in (
+        ("as trained", counts.params, counts.gflops),
+        ("as the paper counts", counts.paper_params, counts.paper_gflops),
+    ):
+        print(f"  {how:20} {params:>11,} parameters {gflops:8.2f} GFLOPs")

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar, overload
@@ -87,10 +88,11 @@ class Detector:
     ) -> Iterator[R]:
         """Decode on other threads while the model runs."""
         pending: deque[Future[R]] = deque()
-        threads = 1 if self.device.type == "cpu" else min(8, len(os.sched_getaffinity(0)))
+        threads = 1 if self.device.type == "cpu" else min(8, os.cpu_count() or 1)
         # The threads' work on a GPU must come in order with the caller's.
         stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
-        with ThreadPoolExecutor(threads, "", stream and torch.cuda.set_stream, (stream,)) as pool:
+        join_stream = partial(torch.cuda.set_stream, stream) if stream is not None else None
+        with ThreadPoolExecutor(threads, initializer=join_stream) as pool:
             for item in items:
                 pending.append(pool.submit(read, item, self.size, self.device))
                 if len(pending) > 2 * self.batch:

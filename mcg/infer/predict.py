@@ -30,7 +30,7 @@ def find_sources(source: Path) -> dict[str, Path]:
     else:
         matches = [source] if source.is_file() else _glob(str(source))
         files = [file.absolute() for file in matches]
-        root = Path(os.path.commonpath([file.parent for file in files] or ["."]))
+        root = Path(os.path.commonpath([file.parent for file in files] or [Path()]))
     if not files:
         raise UserError(f"{source}: no images here. Name an image, a folder or a glob pattern.")
     return dict(zip(sample_names(files, root), files, strict=True))

@@ -68,10 +68,8 @@ def _fused_away(model: RTDETR) -> set[nn.Module]:
 
 def _paper_params(model: RTDETR, fused_away: set[nn.Module]) -> int:
     # Each absorbed norm leaves a bias, and a RepConv's two biases become one.
-    biases = sum(
-        module.num_features if isinstance(module, nn.BatchNorm2d) else -len(module.weight)  # type: ignore[arg-type]
-        for module in fused_away
-    )
+    biases = sum(norm.num_features for norm in fused_away if isinstance(norm, nn.BatchNorm2d))
+    biases -= sum(conv.out_channels for conv in fused_away if isinstance(conv, nn.Conv2d))
     return parameter_count(model) - sum(map(parameter_count, fused_away)) + biases
 
 

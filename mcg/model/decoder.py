@@ -141,11 +141,12 @@ class Decoder(nn.Module):
             x = layer(x, self.box_code(cxcywh), cxcywh, memory, shapes, visible)
             change = layer.heads.regress(x)
             refined = _refine(cxcywh, change)
-            if self.training:
+            if self.training or layer is self.layers[-1]:
                 logits.append(layer.heads.classify(x))
+            if self.training:
                 # The same box, but its loss also reaches the layer before.
                 boxes.append(_refine(previous, change))
             previous, cxcywh = refined, refined.detach()
         if self.training:
             return Predictions(torch.stack(logits).to(cxcywh.dtype), torch.stack(boxes))
-        return Predictions(layer.heads.classify(x).to(cxcywh.dtype), refined)
+        return Predictions(logits[-1].to(cxcywh.dtype), refined)

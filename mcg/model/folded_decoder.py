@@ -5,6 +5,7 @@ a few points. All those projections are linear, so the neck's maps are read firs
 """
 
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,8 @@ from mcg.model.decoder import HEADS, Decoder, DecoderLayer, DeformableAttention
 from mcg.model.selection import QuerySelection, anchors
 from mcg.ops.deform_attention import Shapes
 from mcg.ops.dense import linear
+
+Maps = Any  # the neck's list of maps, which the plain layers would take as one tensor of tokens
 
 
 def fold_decoder(decoder: Decoder, dtype: torch.dtype) -> Decoder:
@@ -57,7 +60,7 @@ class _Selection(QuerySelection):
                 padded = nn.functional.pad(matrix, (0, 0, 0, -len(matrix) % 8))  # for tensor cores
                 layers.append(Affine(padded[:, :-1], padded[:, -1]).conv(dtype))
 
-    def score_all(self, maps: list[Tensor]) -> Tensor:  # type: ignore[override]
+    def score_all(self, maps: Maps) -> Tensor:
         scores = []
         for x, spread, direction in zip(maps, self.spreads, self.directions, strict=True):
             length = torch.linalg.vector_norm(
@@ -68,7 +71,7 @@ class _Selection(QuerySelection):
             scores.append(logits.amax(2))
         return torch.cat(scores, 1)
 
-    def pick(self, maps: list[Tensor], chosen: Tensor) -> Tensor:  # type: ignore[override]
+    def pick(self, maps: Maps, chosen: Tensor) -> Tensor:
         picked, first = None, 0
         for x, level in zip(map(_tokens, maps), self.levels, strict=True):
             index = (chosen - first)[..., None]
@@ -93,9 +96,7 @@ class _SampleFirst(DeformableAttention):
         self.biases = torch.stack([value.bias.view(HEADS, -1) for value in values], 1).to(dtype)
         self.sides = cache(_sides)
 
-    def forward(
-        self, queries: Tensor, cxcywh: Tensor, maps: list[Tensor], shapes: Shapes
-    ) -> Tensor:  # type: ignore[override]
+    def forward(self, queries: Tensor, cxcywh: Tensor, maps: Maps, shapes: Shapes) -> Tensor:
         xy, weights = self.points(queries, cxcywh)
         # A bias counts as far as its sample lies on the map: outside, the values are zero.
         sides = self.sides(tuple(shapes), xy.device)

@@ -27,7 +27,7 @@ class RTDETR(nn.Module):
         for module in self.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.eps = config.norm_eps
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, noisy: NoisyQueries | None = None) -> Predictions:
         """images: (B, 3, H, W), RGB in 0..1."""

@@ -31,5 +31,6 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _convolve(pixels: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
     image = pixels.reshape(1, -1, 1, pixels.shape[1])
     kernel = filters.reshape(-1, 1, 1, filters.shape[1])
-    product = F.conv2d(to_nchw(image), to_nchw(kernel), bias)
+    # A dilation changes nothing at this size, but without one a lone thread is handed to MKL.
+    product = F.conv2d(to_nchw(image), to_nchw(kernel), bias, dilation=(1, 2))
     return product.permute(0, 2, 3, 1).reshape(-1, filters.shape[0])

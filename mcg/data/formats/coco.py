@@ -53,7 +53,7 @@ class _Vocabulary(Vocabulary):
     def collect(self) -> Classes:
         ids: dict[str, int] = {}
         for file in self.files:
-            for key, name in _categories(file, _load(file)).items():
+            for key, name in _categories(file, read_json(file)).items():
                 if name not in ids:
                     ids[name] = max(ids.values()) + 1 if key in ids.values() else key
                 if ids[name] != key:
@@ -91,7 +91,7 @@ class CocoSplit(RawSplit):
         return list(map(Entry, names_of(list(found), self.root), found, found.values()))
 
     def header(self, entry: Entry) -> Header:
-        return Header(entry.source.size, 1, "") if self._labels_only else super().header(entry)
+        return Header(entry.source.size, 1, "", "") if self._labels_only else super().header(entry)
 
     def read_labels(self, source: _Image, size: tuple[int, int], problems: Problems) -> Labels:
         boxes = [
@@ -101,7 +101,7 @@ class CocoSplit(RawSplit):
         return Labels(boxes, source.size, source.place, source.id)
 
     def _read_images(self, problems: Problems) -> list[_Image]:
-        document = _load(self.file)
+        document = read_json(self.file)
         names = self.vocabulary.classes.names
         labels = {key: names.index(name) for key, name in _categories(self.file, document).items()}
         rows = defaultdict(list)
@@ -204,7 +204,7 @@ def _image_id(item: dict[str, Any], key: str, place: str) -> int | str:
     return value if isinstance(value, int) else whole_number(value, place)
 
 
-def _load(file: Path) -> dict[str, Any]:
+def read_json(file: Path) -> dict[str, Any]:
     try:
         return json.loads(read_bytes(file, MAX_COCO_BYTES))
     except json.JSONDecodeError as error:

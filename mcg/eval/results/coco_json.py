@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mcg.data.formats.coco import _load as read_json
+from mcg.data.formats.coco import read_json
 from mcg.data.formats.text import number
 from mcg.data.sample import Classes, Sample
 from mcg.errors import UserError

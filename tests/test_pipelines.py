@@ -1,0 +1,86 @@
+import json
+import runpy
+import shutil
+import threading
+import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mcg.data import download
+from mcg.data.scenes import scene
+
+PIPELINES = Path(__file__).parents[1] / "pipelines"
+SPLITS = [f"VisDrone2019-DET-{name}" for name in ("train", "val", "test-dev")]
+
+
+@pytest.fixture
+def visdrone(tmp_path):
+    rng = np.random.default_rng(0)
+    for split in SPLITS:
+        images, labels = (
+            tmp_path / "visdrone" / split / part for part in ("images", "annotations")
+        )
+        images.mkdir(parents=True)
+        labels.mkdir()
+        for n in range(2):
+            image, objects = scene(rng)
+            image.save(images / f"{n}.jpg")
+            rows = (f"{a},{b},{c - a},{d - b},1,{k + 1},0,0\n" for k, (a, b, c, d) in objects)
+            (labels / f"{n}.txt").write_text("".join(rows))
+    return tmp_path / "visdrone"
+
+
+@pytest.fixture
+def mirror(visdrone, monkeypatch):
+    for split in SPLITS:
+        shutil.make_archive(visdrone / split, "zip", visdrone, split)
+    monkeypatch.setattr(download, "IMAGE_COUNTS", dict.fromkeys(SPLITS, 2))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=visdrone)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@pytest.fixture
+def pipeline(tmp_path, monkeypatch, capsys):
+    (tmp_path / "tiny.yaml").write_text("{base: paper, size: 64, batch: 2, steps: 2, denoising: 4}")
+    monkeypatch.syspath_prepend(PIPELINES)
+
+    def run(name, *arguments):
+        arguments = "--out", tmp_path / "out", "--recipe", tmp_path / "tiny.yaml", *arguments
+        monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
+        runpy.run_path(str(PIPELINES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    yield run
+    shutil.rmtree(tmp_path / "out")  # checkpoints of full-sized models
+
+
+def test_reproduce_goes_from_download_to_submission_and_resumes(pipeline, mirror, tmp_path, cli):
+    assert pipeline("reproduce.py", "--mirror", mirror, "--stop-at", 1) == ""
+    printed = pipeline("reproduce.py", "--mirror", mirror)
+    assert "visdrone protocol" in printed and "pedestrian" in printed and "29.7" in printed
+    assert (tmp_path / "out/coco/report.html").is_file()
+
+    with zipfile.ZipFile(tmp_path / "out/submission-test-dev.zip") as submission:
+        assert sorted(submission.namelist()) == ["0.txt", "1.txt"]
+        submission.extractall(tmp_path / "results")
+    scoring = "eval", "--data", tmp_path / "out/shards", "--split", "test-dev", "--json"
+    ways = ("--results", tmp_path / "results"), ("--weights", tmp_path / "out/mcg")
+    from_zip, direct = (json.loads(cli(*scoring, *way)[1]) for way in ways)
+    assert from_zip["AR100"] == pytest.approx(direct["AR100"])
+
+
+def test_ablation_prints_the_three_tables(pipeline, visdrone, tmp_path):
+    tables = pipeline("ablation.py", "--data", visdrone).split("Table ")[1:]
+    assert [table.count("pedestrian") for table in tables] == [10, 10, 3]
+    assert tables[2].count("41.97") == 2  # ours and the paper's
+    records = json.loads((tmp_path / "out/tables.json").read_text())
+    assert len(records) == 11 and all(record["fps"] > 0 for record in records.values())
