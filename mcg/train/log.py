@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn
-from torch.utils.tensorboard import SummaryWriter
 
 from mcg.console import console, notice
+from mcg.errors import UserError
 from mcg.files import atomic_file
+from mcg.train.board import Board
 
 PLAIN_LINE_SECONDS = 30  # between lines, where there is no terminal to draw a bar on
 
@@ -42,7 +43,7 @@ class Log:
         kept = [r for r in read_log(run) if r["step"] <= (validated_step if "AP" in r else step)]
         with atomic_file(self.path) as scratch:
             scratch.write_text("".join(json.dumps(record) + "\n" for record in kept))
-        self.board = SummaryWriter(str(run / "tensorboard"), purge_step=step + 1)
+        self.board = Board(run / "tensorboard", first_step=step + 1)
         self.bar = Progress(
             BarColumn(20),
             TaskProgressColumn(),
@@ -60,14 +61,15 @@ class Log:
 
     def __exit__(self, *_: object) -> None:
         self.bar.stop()
-        self.board.close()
 
     def write(self, step: int, figures: dict[str, float]) -> None:
         finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
-        with self.path.open("a") as file:
-            file.write(json.dumps({"step": step, **finite}) + "\n")
-        for name, value in figures.items():
-            self.board.add_scalar(name, value, step)
+        try:
+            with self.path.open("a") as file:
+                file.write(json.dumps({"step": step, **finite}) + "\n")
+            self.board.write(step, figures)
+        except OSError as error:
+            raise UserError(f"{self.path}: cannot be written ({error.strerror}).") from None
 
     def show(self, step: int, share: float, seconds_left: float, figures: dict[str, float]) -> None:
         line = (

@@ -15,7 +15,7 @@ from mcg.eval.score import Scores
 from mcg.model.weights import BEST, LAST, Weights
 from mcg.train.checkpoints import Progress
 from mcg.train.feed import feed
-from mcg.train.graphs import GraphedStep, Step
+from mcg.train.graphs import Step
 from mcg.train.log import Log
 from mcg.train.meter import Meter
 from mcg.train.options import Options
@@ -85,9 +85,7 @@ class Loop:
         if self.options.compile:
             self.trainer.model.backbone.compile()
             self.trainer.model.neck.compile()
-        if self.options.eager or self.options.engine != "ddp" or not self.world.can_record_graphs:
-            return self.trainer.step
-        return GraphedStep(self.trainer.step, on_failure=self.trainer.model.zero_grad)
+        return self.trainer.step if self.options.eager else self.trainer.fastest_step()
 
     def _share_at(self, step: int) -> float:
         """The share of the run that lies before `step`. The clock knows only the present."""

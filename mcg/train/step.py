@@ -12,6 +12,7 @@ from mcg.loss.criterion import TERMS, Divisors, criterion
 from mcg.loss.denoising import add_noise, positives
 from mcg.model.rtdetr import RTDETR
 from mcg.train.engine import DdpEngine, Engine
+from mcg.train.graphs import GraphedStep, Step
 from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
 from mcg.train.sync_norm import SYNC_BELOW, synchronize_norms
@@ -76,6 +77,12 @@ class Trainer:
             torch._foreach_mul_(changes, average_weight * norm.isfinite())
             torch._foreach_add_(self._averaged, changes)
         return torch.cat([torch.stack(terms).sum(0), norm[None]])
+
+    def fastest_step(self) -> Step:
+        """`step`, replayed from CUDA graphs where it can be. DeepSpeed reads values back."""
+        if isinstance(self.engine, DdpEngine) and self.world.can_record_graphs:
+            return GraphedStep(self.step, on_failure=self.model.zero_grad)
+        return self.step
 
     def _count(self, counts: Tensor) -> tuple[Tensor, Divisors]:
         most = self.world.reduce(counts.max(), dist.ReduceOp.MAX)

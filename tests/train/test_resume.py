@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mcg.data.pack import pack
 from mcg.data.scenes import write_scenes
@@ -30,6 +31,15 @@ def test_resuming_in_mid_epoch_changes_no_bit(run, unbroken, ranks, workers, opt
     assert run.step == 3  # 12 images, of an epoch of 11
     assert "Resuming at step 3" in run.train(*options, ranks=ranks).succeeded().output
     run.assert_same_as(unbroken(*options, ranks=ranks))
+
+
+def test_steps_that_are_taken_again_are_logged_once(run):
+    run.train("--checkpoint-minutes", 0, "--stop-at", 2).succeeded()
+    run.checkpoints[0].unlink()
+    run.train("--stop-at", 3).succeeded()
+    board = EventAccumulator(str(run.out / "tensorboard")).Reload()
+    assert [event.step for event in board.Scalars("loss")] == [1, 2, 3]
+    assert [(e.step, pytest.approx(e.value)) for e in board.Scalars("loss")] == run.logged("loss")
 
 
 def pixel_sums(_step, _rank, batch):

@@ -1,0 +1,179 @@
+"""Shards from URLs, against a server of our own on this machine."""
+
+import re
+import threading
+from base64 import b64encode
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import fsspec
+import pytest
+
+from mcg.data import remote
+from mcg.data.dataset import open_dataset
+from mcg.data.pack import pack
+from mcg.data.store import shown
+from mcg.errors import UserError
+from tests.train.runs import Run, write_tiny_data
+
+SHARD = "train-000000.tar"
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        server, url = self.server, urlsplit(self.path)
+        name = url.path.removeprefix("/set/")
+        server.requests[self.command, name] += 1
+        fault = server.fault(self.command, name, server.requests[self.command, name])
+        if server.secret not in (None, (self.headers["Authorization"], url.query)):
+            fault = 403
+        if fault == "stall":
+            self.rfile.read()  # until the client gives up
+        if fault in ("drop", "stall"):
+            self.close_connection = True
+        elif isinstance(fault, int) or not (server.folder / name).is_file():
+            self.send_error(fault or 404)
+        else:
+            self.send((server.folder / name).read_bytes(), fault)
+
+    do_HEAD = do_GET
+
+    def send(self, content, fault):
+        span = fault != "no ranges" and re.fullmatch(
+            r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""
+        )
+        if span:
+            content = content[int(span[1]) : int(span[2]) + 1]
+        self.send_response(206 if span else 200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.close_connection = fault == "cut"
+        if self.command == "GET":
+            self.wfile.write(content[: len(content) // 2] if fault == "cut" else content)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_tiny_data(tmp_path_factory.mktemp("remote"))
+
+
+@pytest.fixture
+def server(data, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(remote, "FIRST_PAUSE", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.folder, server.requests, server.secret = data / "shards", Counter(), None
+        server.url, server.fault = f"http://127.0.0.1:{server.server_port}/set", lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def contents(location, cache=None):
+    samples = open_dataset(location, cache).split("train")
+    return [(sample.image, sample.xyxy.tolist()) for sample in samples]
+
+
+def with_credentials(server):
+    server.secret = f"Basic {b64encode(b'me:hunter2').decode()}", "token=hunter3"
+    return server.url.replace("//", "//me:hunter2@") + "?token=hunter3"
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/index.json"])
+def test_a_url_gives_what_the_folder_holds(server, ending):
+    assert contents(server.url + ending) == contents(server.folder)
+
+
+def test_an_object_store_does_too(data):
+    fsspec.filesystem("memory").put(str(data / "shards"), "/bucket/set", recursive=True)
+    assert contents("memory://bucket/set") == contents(data / "shards")
+
+
+@pytest.mark.parametrize("fault", ["drop", "cut", 503, 429])
+@pytest.mark.parametrize("cached", [False, True])
+def test_passing_faults_are_retried(server, fault, cached, tmp_path):
+    server.fault = lambda _method, _name, count: fault if count % 4 else None
+    assert contents(server.url, tmp_path if cached else None) == contents(server.folder)
+
+
+def test_a_silent_server_is_given_up_on_and_asked_again(server, monkeypatch):
+    monkeypatch.setattr(remote, "SILENCE", 1)
+    server.fault = lambda *request: "stall" if request == ("GET", SHARD, 1) else None
+    assert contents(server.url) == contents(server.folder)
+
+
+@pytest.mark.parametrize(
+    ("fault", "attempts", "words"),
+    [
+        (503, remote.ATTEMPTS, f"HTTP 503, {remote.ATTEMPTS} times"),
+        (403, 1, "HTTP 403"),
+        (404, 1, "is missing"),
+    ],
+)
+def test_lasting_faults_end_in_a_message_without_credentials(server, fault, attempts, words):
+    server.fault = lambda _method, name, _count: fault if name == SHARD else None
+    with pytest.raises(UserError, match=re.escape(f"{server.url}/{SHARD}: ")) as raised:
+        contents(with_credentials(server))
+    assert words in str(raised.value) and "hunter" not in str(raised.value)
+    assert server.requests["GET", SHARD] == attempts
+
+
+def test_a_server_without_ranges_needs_the_cache(server, tmp_path):
+    server.fault = lambda *_: "no ranges"
+    with pytest.raises(UserError, match="--cache"):
+        contents(server.url)
+    assert contents(server.url, tmp_path) == contents(server.folder)
+
+
+def test_the_cache_fetches_a_shard_once_and_notices_new_data(server, tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(contents, [server.url] * 4, [tmp_path / "cache"] * 4)
+    assert others == [first] * 3 and server.requests["GET", SHARD] == 1
+
+    server.folder = pack(server.url, tmp_path / "repacked", quality=30).path
+    assert contents(server.url, tmp_path / "cache") == contents(server.folder) != first
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("s3://key:se/cret@bucket/set", "s3://bucket/set"),
+        ("https://host/set?signature=secret", "https://host/set"),
+        ("https://me:se?cret@host/set", "https://…"),
+        ("/a/folder@2?", "/a/folder@2?"),
+    ],
+)
+def test_urls_are_shown_without_credentials(url, expected):
+    assert shown(url) == expected
+
+
+def test_wrong_urls_get_one_message(server, cli):
+    for url, words in [(f"{server.url}/no", "index.json: not found"), ("nope://a", "not a URL")]:
+        status, _, message = cli("stats", url)
+        assert status == 2 and words in message and len(message.splitlines()) == 1
+
+
+def test_training_from_a_failing_server_equals_training_from_the_folder(
+    server, data, tmp_path, cli
+):
+    local = Run(server.folder, tmp_path / "local", data / "recipe.yaml")
+    local.train(ranks=2).succeeded()
+
+    run = Run(with_credentials(server), tmp_path / "run", local.recipe)
+    server.fault = lambda _method, _name, count: "cut" if count % 30 == 0 else None
+    output = run.train("--workers", 2, "--stop-at", 4, ranks=2).succeeded().output
+    output += run.train("--cache", tmp_path / "cache", ranks=2).succeeded().output
+    run.assert_same_as(local)
+
+    scored = cli("eval", "--data", run.data, "--weights", run.out, "--out", run.out / "scores")
+    counted = cli("stats", run.data)
+    assert scored[0] == counted[0] == 0 and "hunter" not in f"{output}{scored}{counted}"
+    assert not [path for path in run.files() if b"hunter" in path.read_bytes()]
