@@ -36,10 +36,8 @@ class Runner:
             return self._graphs[shape].replay(pixels)
 
     def forward(self, pixels: Tensor) -> Predictions:
-        images = pixels.permute(0, 3, 1, 2).to(self.dtype) / 255
-        # Autocast's cache would free, after capture, casts that the graph still reads.
-        with torch.autocast(self.device.type, torch.float16, self.on_gpu, cache_enabled=False):
-            return self.model(images)
+        with torch.autocast(self.device.type, enabled=False):  # the caller's is not for this model
+            return self.model(pixels.permute(0, 3, 1, 2).to(self.dtype) / 255)
 
 
 class _Graph:

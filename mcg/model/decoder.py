@@ -105,7 +105,7 @@ class BoxCode(nn.Module):
         # Half precision would move a box by more than a small object's width.
         with torch.autocast(cxcywh.device.type, enabled=False):
             hidden = self.first(cxcywh)
-        return self.second(hidden.relu())
+        return self.second(hidden.relu().to(self.second.weight.dtype))
 
 
 def _refine(cxcywh: Tensor, change: Tensor) -> Tensor:

@@ -13,11 +13,12 @@ from torch.nn import functional as F
 
 from mcg.model.affine import Affine, conv_with_norm
 from mcg.model.backbone import Block, DeformableConv, DualConv
+from mcg.model.cascaded_attention import CascadeHead
 from mcg.model.context_guided import ContextGuidedDown
 from mcg.model.decoder import Decoder
 from mcg.model.folded_decoder import fold_decoder
 from mcg.model.layers import ConvNorm, Linear
-from mcg.model.neck import BottomUp, RepC3, RepConv, TopDown
+from mcg.model.neck import BottomUp, RepC3, RepConv, TopDown, upsample
 from mcg.model.rtdetr import RTDETR
 from mcg.ops import context_guided, native
 from mcg.ops.depthwise_pair import depthwise_pair
@@ -29,7 +30,7 @@ from mcg.ops.gated_norm import affine_silu_
 def fold(
     model: RTDETR, device: torch.device | None = None, dtype: torch.dtype = torch.float32
 ) -> nn.Module:
-    """A folded copy on `device`, where it must stay. Run a half-precision one under autocast."""
+    """A folded copy on `device`, where it must stay. It takes `dtype`; boxes stay float32."""
     return _fold(deepcopy(model).to(device).eval().requires_grad_(False), dtype)
 
 
@@ -43,8 +44,13 @@ _fold = singledispatch(_fold_children)
 
 
 @_fold.register
-def _(module: Linear, dtype: torch.dtype) -> nn.Module:
+def _(module: Linear | nn.LayerNorm, dtype: torch.dtype) -> nn.Module:
     return module.to(dtype)
+
+
+@_fold.register
+def _(module: CascadeHead, dtype: torch.dtype) -> nn.Module:
+    return _fold_children(module, dtype).to(dtype)
 
 
 @_fold.register
@@ -125,7 +131,7 @@ def dense_dual(grouped: Tensor, pointwise: Tensor, groups: int) -> Tensor:
 class _Fusion(nn.Module):
     """RepC3 on two maps, each through its own half of the first convolutions.
 
-    If `upsample`, the first map is upsampled after its half, not before.
+    A `coarser` first map is upsampled after its half, not before.
     """
 
     def __init__(
@@ -133,11 +139,11 @@ class _Fusion(nn.Module):
         fuse: RepC3,
         first_width: int,
         project: Affine | None,
-        upsample: bool,
+        coarser: bool,
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
-        self.firsts, self.seconds, self.upsample = nn.ModuleList(), nn.ModuleList(), upsample
+        self.firsts, self.seconds, self.coarser = nn.ModuleList(), nn.ModuleList(), coarser
         for branch in (fuse.main, fuse.side):
             weight, bias = Affine.of(branch)
             second = Affine(weight[:, first_width:], bias)
@@ -147,8 +153,8 @@ class _Fusion(nn.Module):
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
         shares = [conv(first) for conv in self.firsts]
-        if self.upsample:
-            shares = [F.interpolate(share, scale_factor=2.0) for share in shares]
+        if self.coarser:
+            shares = [upsample(share) for share in shares]
         main, side = (conv(second, share) for conv, share in zip(self.seconds, shares, strict=True))
         return self.output(self.convs(main).add_(side))
 
@@ -185,7 +191,8 @@ class _ContextGuided(nn.Module):
 
 @_fold.register
 def _(module: ContextGuidedDown, dtype: torch.dtype) -> nn.Module:
-    return _ContextGuided(module, dtype) if native.has_kernel(module.local.weight) else module
+    fused = native.has_kernel(module.local.weight)
+    return _ContextGuided(module, dtype) if fused else module.to(dtype)
 
 
 @_fold.register

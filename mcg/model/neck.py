@@ -9,6 +9,12 @@ from mcg.model.context_guided import ContextGuidedDown
 from mcg.model.layers import ConvNorm
 
 
+def upsample(x: Tensor) -> Tensor:
+    # Autocast would widen the largest maps in the network to float32, only to copy them.
+    with torch.autocast(x.device.type, enabled=False):
+        return F.interpolate(x, scale_factor=2.0)
+
+
 class RepConv(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -42,7 +48,7 @@ class TopDown(nn.Module):
         self.fuse = RepC3(2 * config.width, outputs, config)
 
     def forward(self, coarse: Tensor, backbone_map: Tensor) -> Tensor:
-        return self.fuse(F.interpolate(coarse, scale_factor=2.0), self.project(backbone_map))
+        return self.fuse(upsample(coarse), self.project(backbone_map))
 
 
 class BottomUp(nn.Module):

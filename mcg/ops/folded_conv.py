@@ -15,7 +15,9 @@ _ONEDNN_NAMES: dict[Activation, str] = {"relu": "relu", "silu": "swish"}
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
-    return x if activation is None else getattr(F, activation)(x, inplace=True)
+    # SiLU's gradient needs its input, which autograd would copy if it were overwritten.
+    inplace = activation == "relu" or not x.requires_grad
+    return x if activation is None else getattr(F, activation)(x, inplace=inplace)
 
 
 class FoldedConv(nn.Module):

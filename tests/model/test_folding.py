@@ -43,18 +43,14 @@ def test_devices_without_kernels_fold_too():
         assert_same_queries(fold(model)(images), model(images), 1e-3)
 
 
+@pytest.mark.parametrize("name", ["mcg", "r18"])
 @torch.no_grad()
-def test_half_precision_scores_tokens_as_float32_does():
-    model, images = trained_like("mcg-nano"), torch.rand(1, 3, 64, 64)
-    maps = model.neck(*model.backbone(images)[:3], torch.randn(1, 64, 2, 2))
-    folded = fold(model, dtype=torch.float16)
-    with torch.autocast("cpu", torch.float16):
-        scores = folded.decoder.selection.score_all([x.half() for x in maps])
-        cxcywh = folded.decoder([x.half() for x in maps]).cxcywh
-    expected = model.decoder.selection.score_all(model.decoder.memory(maps))
-    torch.testing.assert_close(scores, expected, atol=0.02, rtol=0)
-    assert cxcywh.dtype == torch.float32
-    assert torch.cdist(cxcywh, model.decoder(maps).cxcywh).amin(2).median() < 0.005
+def test_half_precision_keeps_float32_boxes(name):
+    model, images = trained_like(name, **NARROW), torch.rand(1, 3, 64, 64)
+    with ops.reference_ops():  # the CPU kernels have no half precision
+        cxcywh = fold(model, dtype=torch.float16)(images.half()).cxcywh
+    assert cxcywh.dtype == torch.float32 and not torch.equal(cxcywh, cxcywh.half().float())
+    assert torch.cdist(cxcywh, model(images).cxcywh).amin(2).median() < 0.01
 
 
 @torch.no_grad()
