@@ -82,8 +82,8 @@ class DdpEngine:
 
 
 def clipped(gradient: Tensor, norm: Tensor, limit: float) -> Tensor:
-    """Zeros if the norm is not finite."""
-    return (gradient * (limit / (norm + 1e-6)).clamp(max=1)).where(norm.isfinite(), 0)
+    """In place. A norm that is not finite gives a factor of 0 or NaN, and so all zeros."""
+    return gradient.mul_((limit / (norm + 1e-6)).clamp(max=1)).nan_to_num_(0)
 
 
 def _average_in_rank_order(ranks: int, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:

@@ -28,7 +28,7 @@ class Options:
     sync_norm: bool | None = None
     """Batch norm over all ranks. By default when a rank holds fewer than 8 images at once."""
     micro_batch: int | None = None
-    """Images that one rank holds in memory at once. Gradients accumulate up to --batch."""
+    """Images in one pass; by default what fits in memory. Gradients accumulate up to --batch."""
     workers: int | None = None
     """Loader processes for each rank. By default up to 8 on a GPU, and none on the CPU."""
     cache: Path | None = None

@@ -13,6 +13,7 @@ from mcg.loss.denoising import add_noise, positives
 from mcg.model.rtdetr import RTDETR
 from mcg.train.engine import DdpEngine, Engine
 from mcg.train.graphs import GraphedStep, Step
+from mcg.train.memory import device_memory, images_that_fit
 from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
 from mcg.train.sync_norm import SYNC_BELOW, synchronize_norms
@@ -36,11 +37,17 @@ class Trainer:
     ) -> None:
         """`zero` is a ZeRO stage, for DeepSpeed in place of DDP."""
         self.recipe, self.world = recipe, world
+        self.mixed = recipe.precision == "mixed" and has_fast_bfloat16(world.device)
+        if micro_batch is None:
+            memory, share = (
+                min(world.gather(device_memory(world.device))),
+                -(-recipe.batch // world.size),
+            )
+            micro_batch = images_that_fit(model, recipe.input_size, share, self.mixed, memory)
         self.passes = Passes.plan(recipe, world, micro_batch)
         self.model = model.to(world.device).train()
         self.average = deepcopy(self.model).eval().requires_grad_(False)
         self.queries = model.config.queries_at(recipe.input_size)
-        self.mixed = recipe.precision == "mixed" and has_fast_bfloat16(world.device)
         setting = model, recipe, world, torch.bfloat16 if self.mixed else torch.float32
         self.engine: Engine = ZeroEngine(*setting, zero) if zero else DdpEngine(*setting)
         if sync_norm is None:
