@@ -52,7 +52,7 @@ class Dataset:
         digest = hashlib.sha256(repr(self.classes).encode())
         for name, split in self.splits.items():
             digest.update(name.encode())
-            for sample in split:
+            for sample in map(split.__getitem__, range(len(split))):  # iterating would report
                 assert isinstance(sample.image, Path)
                 length = sample.image.stat().st_size if sample.image.exists() else 0
                 digest.update(encode_labels(sample) + str(length).encode())

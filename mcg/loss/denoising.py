@@ -36,6 +36,7 @@ def add_noise(
     negative, group_size = slot >= budget, most.clamp(1, budget)
     group, source = slot % budget // group_size, slot % budget % group_size
     used = (group < budget // group_size) & (source < targets.counts[:, None])
+    source = source.clamp(max=targets.labels.shape[1] - 1)  # `most` may be another rank's
 
     edge_noise, redraw, new_label = targets.noise.split([4, 1, 1], 2)
     random_labels = (new_label[..., 0] * classes).long().clamp(max=classes - 1)

@@ -46,3 +46,8 @@ def test_noisy_queries_leak_neither_to_ordinary_ones_nor_between_groups():
     noisy.cxcywh[0, 0] = 0.3
     changed = (model(images, noisy).logits != before)[-1, 0].any(1).nonzero()[:, 0] - 60
     assert changed.tolist() == [0, 1, 2, 6, 7, 8]
+
+
+def test_another_rank_may_hold_more_objects_than_this_one_has_room_for():
+    denoising = add_noise(random_targets([3], padded=32), torch.tensor(50), 7, 10, 0.25)
+    assert denoising.matched[denoising.matched >= 0].tolist() == [0, 1, 2] * 2
