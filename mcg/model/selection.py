@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from mcg.model.heads import Heads, Predictions
 from mcg.model.layers import Linear, xavier
@@ -27,11 +28,20 @@ def anchors(shapes: Shapes, device: torch.device) -> tuple[Tensor, Tensor]:
     return cxcywh.logit().where(inside[:, None], torch.inf), inside
 
 
+class TokenNorm(nn.LayerNorm):
+    """Keeps its input's type, where autocast would widen every token of the memory to float32."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+            return F.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
+
+
 class QuerySelection(nn.Module):
     def __init__(self, width: int, classes: int, queries: int) -> None:
         super().__init__()
         self.queries, self.anchors = queries, anchors
-        self.project, self.norm = Linear(width, width), nn.LayerNorm(width)
+        self.project, self.norm = Linear(width, width), TokenNorm(width)
         self.heads = Heads(width, classes)
         xavier(self.project)
 

@@ -86,9 +86,9 @@ def test_inference(race, benchmark, device, batch, size, floor):
         256, (batch, size.height, size.width, 3), dtype=torch.uint8, device=device
     )
     runner = Runner(model, pixels.device)
-    # Compiling takes minutes, so only the layout that compiles best is compiled.
     peers = {f"eager {layout}": plain_inference(model, pixels, layout, False) for layout in LAYOUTS}
-    peers["compiled channels-last"] = plain_inference(model, pixels, "channels-last", True)
+    if device == "cuda" or (batch, size.width) == (1, 640):  # compiling takes minutes
+        peers["compiled channels-last"] = plain_inference(model, pixels, "channels-last", True)
     race(lambda: runner(pixels), peers, floor)
     benchmark.extra_info["fps"] = batch / benchmark.extra_info["ours"]
 
