@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from mcg.data.store import FolderStore, shown
 from mcg.errors import UserError
-from mcg.files import atomic_file
+from mcg.files import PARTIAL_SUFFIX, atomic_file
 
 T = TypeVar("T")
 
@@ -38,8 +38,10 @@ class UrlStore:
         return self._attempt(name, lambda system, path: system.size(path))
 
     def read(self, name: str, offset: int = 0, length: int = -1) -> bytes:
-        span = (offset or None, None) if length < 0 else (offset, offset + length)
-        content = self._attempt(name, lambda system, path: system.cat_file(path, *span))
+        span = (
+            {"start": offset or None} if length < 0 else {"start": offset, "end": offset + length}
+        )
+        content = self._attempt(name, lambda system, path: system.cat_file(path, **span))
         if 0 <= length < len(content):
             raise UserError(
                 f"{self.locate(name)}: the server ignores range requests. Use another server, or "
@@ -92,6 +94,8 @@ class CachedStore:
         if not copy.exists():
             with FileLock(f"{copy}.lock"):
                 if not copy.exists():
+                    for left in self.folder.glob(f".{name}.*{PARTIAL_SUFFIX}"):  # by a kill
+                        left.unlink()
                     with atomic_file(copy) as scratch:
                         scratch.write_bytes(self.source.read(name))
         return FolderStore(self.folder).read(name, offset, length)

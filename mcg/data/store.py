@@ -7,10 +7,12 @@ from typing import Protocol
 
 
 class Store(Protocol):
-    """Hashable, and fit to be shared by forked and spawned workers.
+    """Fit to be shared by forked and spawned workers.
 
     `size` and `read` raise FileNotFoundError for a name that is not there.
     """
+
+    def __hash__(self) -> int: ...
 
     def locate(self, name: str) -> str:
         """What to call a file in a message."""

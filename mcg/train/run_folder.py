@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from mcg.data.dataset import Dataset, open_dataset
+from mcg.data.dataset import Dataset
 from mcg.data.pack import pack
 from mcg.errors import UserError
 from mcg.files import PARTIAL_SUFFIX, atomic_file

@@ -38,7 +38,8 @@ class SyncNorm(nn.SyncBatchNorm):
 def _moments(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     """Each channel's count, mean and biased variance over all ranks."""
     # The running statistics are passed only to choose the result's dtype.
-    mean, variance = torch.batch_norm_update_stats(x, *torch.zeros(2, x.shape[1], dtype=dtype), 0)
+    unused = torch.zeros(2, x.shape[1], dtype=dtype)
+    mean, variance = torch.batch_norm_update_stats(x, unused[0], unused[1], 0)
     mine = torch.stack([torch.full_like(mean, x.numel() // x.shape[1]), mean, variance])
     ranks = [torch.empty_like(mine) for _ in range(dist.get_world_size())]
     dist.all_gather(ranks, mine)

@@ -140,8 +140,10 @@ def _own_stream(device: torch.device) -> torch.cuda.Stream | None:
 
 
 @cache
-def _connect(backend: str) -> list[dist.ProcessGroup]:
+def _connect(backend: str) -> list[Any]:
     """Once for a process: connecting again would read stale addresses from torchrun's store."""
+    # Ranks record their graphs at different steps, and registering buffers may need all at once.
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
     start_process_group(backend)
     return [dist.new_group(backend="gloo", timeout=limit) for limit in (None, LONGEST_CHORE)]
 

@@ -8,7 +8,8 @@ first, and each rank's share is filled up to the same length: the cuts then fall
 import logging
 import math
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -31,8 +32,9 @@ class ZeroEngine:
         self, model: nn.Module, recipe: Recipe, world: World, dtype: torch.dtype, stage: int
     ) -> None:
         self.world, self.clip = world, recipe.clip
-        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self.parameters = dict(model.named_parameters())
+        for parameter in self.parameters.values():  # ZeRO knows no other layout
+            parameter.data = parameter.data.contiguous()
         shares = deal({name: p.numel() for name, p in self.parameters.items()}, world.size)
         holder = _Filled(model, [[self.parameters[name] for name in share] for share in shares])
         adapter = _Adapter(holder.in_order, self._step_partition)
@@ -128,7 +130,7 @@ class _Filled(nn.Module):
 class _Adapter(torch.optim.Optimizer):
     """ZeRO puts this rank's partition in place of the parameters, and calls `step`."""
 
-    def __init__(self, parameters: list[nn.Parameter], step: Any) -> None:
+    def __init__(self, parameters: list[nn.Parameter], step: Callable[[], None]) -> None:
         super().__init__(parameters, {})
         self._step = step
 
@@ -162,6 +164,7 @@ def _import_deepspeed(world: World) -> ModuleType:
     import deepspeed
 
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "`torch.distributed.all_gather_into_tensor` is deprecated")
     # On the CPU it would spend a minute compiling an op that only its inference uses.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     backend = "nccl" if world.device.type == "cuda" else "gloo"

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from mcg.data import remote
 from mcg.data.dataset import open_dataset
@@ -92,9 +93,19 @@ def test_a_url_gives_what_the_folder_holds(server, ending):
     assert contents(server.url + ending) == contents(server.folder)
 
 
+class Bucket(MemoryFileSystem):
+    def cat_file(self, path, version_id=None, start=None, end=None):  # as s3fs has it
+        assert version_id is None
+        return super().cat_file(path.removeprefix("bucket://"), start, end)
+
+    def size(self, path):
+        return super().size(path.removeprefix("bucket://"))
+
+
 def test_an_object_store_does_too(data):
-    fsspec.filesystem("memory").put(str(data / "shards"), "/bucket/set", recursive=True)
-    assert contents("memory://bucket/set") == contents(data / "shards")
+    fsspec.register_implementation("bucket", Bucket)
+    Bucket().put(str(data / "shards"), "/set", recursive=True)
+    assert contents("bucket://set") == contents(data / "shards")
 
 
 @pytest.mark.parametrize("fault", ["drop", "cut", 503, 429])

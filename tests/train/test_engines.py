@@ -2,20 +2,23 @@
 
 import itertools
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
+import mcg.train.step
 from mcg.data.batches import Batch
 from mcg.data.dataset import open_dataset
 from mcg.model.rtdetr import RTDETR
+from mcg.train.engine import DdpEngine
 from mcg.train.feed import feed
 from mcg.train.recipe import load_recipe
 from mcg.train.step import Trainer
 from mcg.train.sync_norm import SyncNorm, synchronize_norms
-from mcg.train.world import join_world
-from tests.train.ranks import on_ranks
+from mcg.train.world import join_world, start_process_group
+from tests.train.ranks import Job, on_ranks
 from tests.train.runs import needs_deepspeed
 
 STEPS_TAKEN = 3
@@ -112,8 +115,6 @@ def test_zero_gives_the_update_of_ddp(tiny_data, device):
 
 
 def dtypes_under_zero(shards):
-    import mcg.train.step
-
     mcg.train.step.has_fast_bfloat16 = lambda _: True
     seen = set()
     nn.modules.module.register_module_forward_hook(
@@ -168,6 +169,29 @@ def test_a_missing_extra_names_the_command(cli, run, monkeypatch):
     monkeypatch.setattr("mcg.train.options.find_spec", lambda _: None)
     status, _, message = cli("train", *run.arguments("--engine", "deepspeed"))
     assert status == 2 and "pip install -e '.[deepspeed]'" in message and not run.out.exists()
+
+
+def replayed_and_eager_losses(shards):
+    """A world of one has no use for DDP, so it is put in by hand: one GPU can then test it."""
+    split, recipe, losses = open_dataset(shards).split("train"), tiny_recipe(), []
+    with join_world("cuda") as world:
+        start_process_group("nccl")
+        for choose in (Trainer.fastest_step, lambda trainer: trainer.step):
+            torch.manual_seed(0)
+            trainer = Trainer(RTDETR(recipe.model_config_for(4)), recipe, world)
+            trainer.engine = DdpEngine(trainer.model, recipe, replace(world, size=2), torch.float32)
+            step, schedule = choose(trainer), torch.tensor([1e-5, 0.5], device=world.device)
+            batches = itertools.islice(feed(split, recipe, world, 0, 0, lambda _: 0), 20)
+            losses.append([step(batch, schedule)[:-1].sum().item() for batch in batches])
+    return losses
+
+
+@needs_gpus(1)
+def test_ddp_on_nccl_replays_from_graphs(tiny_data):
+    outcome = Job(1, replayed_and_eager_losses, tiny_data / "shards").wait().succeeded()
+    ((replayed, eager),) = outcome.results
+    assert replayed == pytest.approx(eager, rel=0.05)
+    assert "without CUDA graphs" not in outcome.output
 
 
 @pytest.mark.parametrize("engine", ["ddp", pytest.param("deepspeed", marks=needs_deepspeed)])

@@ -16,7 +16,9 @@ import psutil
 import pytest
 import torch
 
+import mcg.train.world
 from mcg.data.dataset import open_dataset
+from mcg.data.store import FolderStore
 from mcg.model.config import Size
 from mcg.model.weights import Weights
 from mcg.train.meter import MOST_SKIPPED
@@ -117,8 +119,6 @@ def test_a_bad_shard_stops_a_run_before_it_starts(run, own_shards, name, damage,
 
 
 def lose_shards_on_one_rank(step, rank, _batch):
-    from mcg.data.store import FolderStore
-
     if (step, rank) == (1, 1):
         FolderStore.read = lambda *_: b""
 
@@ -158,6 +158,17 @@ def test_nothing_but_nan_stops_the_run(run):
     fault = partial(poison, range(99))
     stopped = run.train("--steps", 99, "--validations", 1, before_step=fault)
     stopped.refused(f"last {MOST_SKIPPED} steps were skipped")
+
+
+def run_out_of_memory(_step, rank, _batch):
+    if rank == 1:
+        mcg.train.world.LEADER_SPEAKS_WITHIN = 0
+        raise torch.OutOfMemoryError
+
+
+def test_running_out_of_memory_on_one_rank_names_the_mend(run):
+    failed = run.start(ranks=2, before_step=run_out_of_memory).wait(end_others=False)
+    assert failed.statuses == [1, 2] and "--micro-batch 1" in failed.errors[0]
 
 
 def scores(weights, shards):

@@ -10,7 +10,11 @@ from mcg.data.pack import pack
 from mcg.data.scenes import write_scenes
 from mcg.model.weights import Weights
 from mcg.train.checkpoints import FORMAT
+from mcg.train.job import train
+from mcg.train.options import Options
+from mcg.train.recipe import load_recipe
 from mcg.train.run_folder import RunFolder
+from tests.train.ranks import on_ranks
 from tests.train.runs import STEPS, needs_deepspeed
 
 ZERO_2 = ("--engine", "deepspeed", "--zero", 2)
@@ -67,6 +71,23 @@ def test_ranks_share_out_the_images_of_one_process(run):
         return [[image for share in step for image in share] for step in zip(*taken, strict=True)]
 
     assert seen(3) == seen(1)
+
+
+def train_in_legs(run, legs):
+    return [train(run.data, run.out, load_recipe(run.recipe), options) for options in legs]
+
+
+def test_one_job_can_train_several_times(run, unbroken):
+    legs = [Options("cpu", log_every=1, stop_at=step) for step in (2, None, None)]
+    assert on_ranks(2, train_in_legs, run, legs) == [[False, True, True]] * 2
+    run.assert_same_as(unbroken(ranks=2))
+
+
+def test_ranks_agree_on_the_end_of_a_timed_run(run):
+    run.train("--minutes", 0.02, ranks=2).succeeded()
+    *earlier, (_, last) = run.logged("seconds")
+    assert RunFolder(run.out).finished and all(seconds < 1.2 for _, seconds in earlier)
+    assert last >= 1.2
 
 
 def test_loose_files_are_packed_once(run, tiny_data):
