@@ -43,7 +43,8 @@ class Runner:
 class _Graph:
     def __init__(self, runner: Runner, pixels: Tensor) -> None:
         self.pixels, self.graph = pixels, torch.cuda.CUDAGraph()
-        stream = torch.cuda.Stream()
+        # Streams come from small pools. This one is not the pool that the decoding threads use.
+        stream = torch.cuda.Stream(priority=-1)
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             runner.forward(pixels)  # libraries set themselves up, which a graph cannot record

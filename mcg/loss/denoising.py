@@ -51,7 +51,7 @@ def add_noise(
 
     # Every query sees the ordinary ones; a noisy one also sees its own group.
     visible = used.new_zeros(len(used), queries + 2 * budget, queries + 2 * budget)
-    visible[:, :, :queries] = True
+    visible[:, :, :queries].fill_(True)
     visible[:, queries:, queries:] = (group[:, None] == group) & used[:, None]
     noisy = NoisyQueries(labels.where(used, classes), cxcywh.where(used[..., None], 0.5), visible)
     return Denoising(noisy, source.where(used & ~negative, -1), used)
