@@ -15,7 +15,8 @@ COMMANDS = {
     "train": "train a model, or resume a run",
     "eval": "score a model or any detector's results",
     "compare": "put several detectors in one table",
-    "predict": "detect objects in images",
+    "predict": "detect objects in images or a video",
+    "export": "write a model as ONNX",
     "info": "count a model's parameters and FLOPs",
     "doctor": "check the fused ops on this machine",
 }

@@ -84,4 +84,4 @@ def _for_each(detectors: list[Path], flag: str, values: Sequence[T]) -> list[T]:
 
 
 def _is_weights(path: Path) -> bool:
-    return path.suffix == ".safetensors" or any(path.rglob("*.safetensors"))
+    return path.suffix in (".safetensors", ".onnx") or any(path.rglob("*.safetensors"))

@@ -19,6 +19,7 @@ def run(
     split: str = "val",
     protocol: Literal["coco", "visdrone"] = "coco",
     size: str | None = None,
+    tile: int | None = None,
     out: Path | None = None,
     json: bool = False,
     id_offset: int = 0,
@@ -30,12 +31,13 @@ def run(
 
     Args:
         data: A folder or URL of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
-        weights: A run folder or weights file to run on the images.
+        weights: A run folder, weights file or ONNX file to run on the images.
         results: A folder of VisDrone or YOLO text files, or a COCO JSON file.
         split: The split to score.
         protocol: COCO's twelve numbers, or the seven of the VisDrone challenge's toolkit.
         size: The input size, N or HxW. Weights run at it instead of their own; results are
             labelled with it.
+        tile: Run weights on overlapping tiles of this side too, as in `mcg predict`; 0 for none.
         out: A new folder for report.html and scores.json.
         json: Print the scores as one JSON object.
         id_offset: Added to the results' class ids: 1 if they count from 0 and the data from 1.
@@ -48,10 +50,12 @@ def run(
 
     if (weights is None) == (results is None):
         raise UserError("give either --weights or --results.")
+    if results and tile is not None:
+        raise UserError("--tile goes with --weights.")
     with atomic_folder(out) if out else nullcontext() as scratch:
         benchmark = Benchmark(data, split, protocol, engine)
         if weights:
-            evaluation = evaluate_weights(benchmark, weights, str(weights), size, device)
+            evaluation = evaluate_weights(benchmark, weights, str(weights), size, device, tile)
         else:
             assert results
             evaluation = benchmark.of_results(results, str(results), size, id_offset, allow_missing)
@@ -69,13 +73,18 @@ def run(
 
 
 def evaluate_weights(
-    benchmark: "Benchmark", weights: Path, name: str, size: str | None, device: str | None
+    benchmark: "Benchmark",
+    weights: Path,
+    name: str,
+    size: str | None,
+    device: str | None,
+    tile: int | None = None,
 ) -> "Evaluation":
     from mcg.eval.classes import check_classes
     from mcg.infer.detector import Detector
     from mcg.model.config import Size
 
-    detector = Detector.load(weights, Size.parse(size) if size else None, device)
+    detector = Detector.load(weights, Size.parse(size) if size else None, device, tile)
     check_classes(str(weights), detector.classes, benchmark.classes, benchmark.labels)
     found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
-    return benchmark.of_detections(list(found), name, str(detector.size))
+    return benchmark.of_detections(list(found), name, detector.setting)

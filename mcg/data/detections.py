@@ -1,12 +1,20 @@
 """What a detector finds in one image."""
 
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from mcg.data.draw import class_colour, draw_boxes
+from mcg.data.images import load_image
 from mcg.data.sample import Classes
+from mcg.extras import needs_extra
+
+if TYPE_CHECKING:
+    import supervision
 
 
 @dataclass(frozen=True)
@@ -17,13 +25,59 @@ class Detections:
     scores: NDArray[np.floating]  # (N,)
     labels: NDArray[np.int64]  # (N,) positions in `classes`
     classes: Classes
+    tracks: NDArray[np.int64] | None = None  # (N,) identities from 1, in a tracked video
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, keep: slice | NDArray[Any]) -> "Detections":
-        return Detections(self.xyxy[keep], self.scores[keep], self.labels[keep], self.classes)
+        tracks = None if self.tracks is None else self.tracks[keep]
+        return Detections(
+            self.xyxy[keep], self.scores[keep], self.labels[keep], self.classes, tracks
+        )
 
     @property
     def names(self) -> list[str]:
         return [self.classes.names[label] for label in self.labels]
+
+    def draw(self, image: Image.Image | NDArray[np.uint8] | Path | str) -> Image.Image:
+        """A copy of the image with the boxes, coloured by class, or by track if they have any."""
+        if isinstance(image, Path | str):
+            image = load_image(Path(image))
+        elif isinstance(image, np.ndarray):
+            image = Image.fromarray(image)
+        if self.tracks is None:
+            return draw_boxes(image, self.xyxy, self.labels, self.classes.names, self.scores)
+        tracks = self.tracks.tolist()
+        names, colours = list(map(str, tracks)), list(map(class_colour, tracks))
+        return draw_boxes(image, self.xyxy, range(len(self)), names, colours=colours, legend=False)
+
+    def to_numpy(self) -> NDArray[np.float32]:
+        """(N, 6): left, top, right, bottom, score and label."""
+        return np.column_stack([self.xyxy, self.scores, self.labels]).astype(np.float32)
+
+    def to_coco(self, image_id: int | str) -> list[dict[str, Any]]:
+        """Entries of a COCO results file, with the class ids of the training data."""
+        return [
+            {
+                "image_id": image_id,
+                "category_id": self.classes.ids[label],
+                "bbox": [left, top, right - left, bottom - top],
+                "score": score,
+            }
+            for (left, top, right, bottom), score, label in zip(
+                self.xyxy.tolist(), self.scores.tolist(), self.labels.tolist(), strict=True
+            )
+        ]
+
+    def to_supervision(self) -> "supervision.Detections":
+        with needs_extra("track"):
+            import supervision
+
+        return supervision.Detections(
+            self.xyxy,
+            confidence=self.scores,
+            class_id=self.labels,
+            tracker_id=self.tracks,
+            data={"class_name": np.array(self.names, str)},
+        )

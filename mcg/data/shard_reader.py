@@ -61,6 +61,8 @@ class ShardSplit(Split):
         self.store, self.name = store, name
         self.shards: list[Shard] = entry["shards"]
         self.most_objects = entry["most_objects"]
+        sides = (int(side) for size in entry.get("sizes", ()) for side in size.split("x"))
+        self.longest_side = max(sides, default=0)
         self._problems = entry["problems"]
         self._starts = [0, *accumulate(self.shard_sizes)]
 

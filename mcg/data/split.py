@@ -28,6 +28,11 @@ class Split(Sequence[Sample]):
     def most_objects(self) -> int:
         return max((len(sample.labels) for sample in self), default=0)
 
+    @cached_property
+    def longest_side(self) -> int:
+        """Of the original images."""
+        return max((max(sample.width, sample.height) for sample in self), default=0)
+
     @property
     def shard_sizes(self) -> Sequence[int]:
         """The lengths of the runs of samples that are stored together."""

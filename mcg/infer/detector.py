@@ -1,53 +1,92 @@
 """A trained model that takes images and returns boxes in their own pixels."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import TypeVar, overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from mcg.console import notice
 from mcg.data.detections import Detections
 from mcg.data.sample import Classes, Sample
+from mcg.errors import UserError
+from mcg.infer.crowds import SPLITS, Crowds, Look
 from mcg.infer.device import choose_device
-from mcg.infer.frames import Frame, ImageLike, read_frame, read_sample
+from mcg.infer.frames import Frame, ImageLike, View, read_ahead
+from mcg.infer.outputs import Ranking, best_classes, best_pairs, ranked_boxes
 from mcg.infer.runner import Runner
+from mcg.infer.seams import TRUSTED, Seen, merge
+from mcg.infer.tiles import Tiling
 from mcg.model.config import Size
-from mcg.model.heads import Predictions
 from mcg.model.weights import Weights
 
-T = TypeVar("T")
-R = TypeVar("R")
-Selector = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
+if TYPE_CHECKING:
+    from mcg.infer.exported import Exported
+
+Key = tuple[int, int, int]  # a view's frame: its number, width and height
 
 
 class Detector:
     """`Detector.load("runs/first")("photo.jpg")` gives that photo's `Detections`."""
 
     def __init__(
-        self, weights: Weights, size: Size | str | int | None = None, device: str | None = None
+        self,
+        weights: "Weights | Exported",
+        size: Size | str | int | None = None,
+        device: str | None = None,
+        tile: int | None = None,
     ) -> None:
         self.size = Size.parse(size or weights.size)
         self.classes = Classes(weights.class_names, weights.class_ids)
         self.threshold = weights.threshold
-        self.device = choose_device(device)
+        self.tile, self.tiling = tile, Tiling.choose(weights.at(self.size), tile)
+        self.runner: Runner | Exported
+        if isinstance(weights, Weights):
+            self.device = choose_device(device)
+            self.runner = Runner(weights.model, self.device)
+        elif self.size == weights.size and device in (None, "cpu"):
+            self.device, self.runner = torch.device("cpu"), weights
+        else:
+            raise UserError(
+                f"an ONNX file runs here on the CPU, at the size it was exported at "
+                f"({weights.size}). For another size or device, use the weights."
+            )
         pixels = self.size.height * self.size.width
         # On a CPU, batches only pay while their maps stay in the cache.
         self.batch = min(32, max(1, (2**18 if self.device.type == "cpu" else 2**24) // pixels))
-        self.runner = Runner(weights.model, self.device)
+        self._used_tiles = False
+        self._notices: set[str] = set()
 
     @classmethod
     def load(
-        cls, weights: Path | str, size: Size | str | int | None = None, device: str | None = None
+        cls,
+        weights: Path | str,
+        size: Size | str | int | None = None,
+        device: str | None = None,
+        tile: int | None = None,
     ) -> "Detector":
-        """Open a run folder or weights file. By default it runs at the size it was trained at."""
-        return cls(Weights.load(weights), size, device)
+        """Open a run folder, a weights file or an ONNX file from `mcg export`.
+
+        By default it runs at the size it was trained at, on tiles where a whole frame would show
+        objects far smaller than training did. `tile` is a tile's side in pixels, or 0 for none.
+        """
+        path = Path(weights).expanduser()
+        if path.suffix != ".onnx":
+            return cls(Weights.load(path), size, device, tile)
+        from mcg.infer.exported import Exported
+
+        return cls(Exported.load(path), size, device, tile)
+
+    @property
+    def setting(self) -> str:
+        """What a score must name: the input size, and the tiles if any image has had them."""
+        return f"{self.size}, tiles of {self.tiling.side}" if self._used_tiles else str(self.size)
 
     @overload
     def __call__(
@@ -70,60 +109,68 @@ class Detector:
         self, images: Iterable[ImageLike], threshold: float | None = None
     ) -> Iterator[Detections]:
         """As a call, but one image's result at a time, in bounded memory."""
-        return self.detect(self.read_ahead(images, read_frame), threshold)
+        return self.detect(map(Future.result, self.read(images)), threshold)
+
+    def read(self, images: Iterable[ImageLike | Sample]) -> Iterator[Future[Frame]]:
+        return read_ahead(images, self.size, self.device, self.tiling, 2 * self.batch)
 
     def detect(
         self, frames: Iterable[Frame], threshold: float | None = None
     ) -> Iterator[Detections]:
         """Each query's best class, where it scores `threshold` or more."""
         least = self.threshold if threshold is None else threshold
-        return (found[found.scores >= least] for found in self._run(frames, _best_classes))
+        once = partial(self._look, ranking=best_classes)
+        crowds = Crowds(once, self.threshold, 0 if self.tile == 0 else SPLITS, self._notice_once)
+
+        def look(views: list[View]) -> Iterator[Detections]:
+            for found in map(crowds.complete, views, once(views)):
+                yield found[found.scores >= TRUSTED * least]  # a weaker piece may complete a box
+
+        return (found[found.scores >= least] for found in self._run(frames, look))
 
     def candidates(self, samples: Iterable[Sample]) -> Iterator[Detections]:
-        """What is scored: the best pairs of query and class, as many as there are queries."""
-        return self._run(self.read_ahead(samples, read_sample), _best_pairs)
+        """What is scored: each view's best pairs of query and class, as many as it has queries."""
+        frames = map(Future.result, self.read(samples))
+        return self._run(frames, partial(self._look, ranking=best_pairs))
 
-    def read_ahead(
-        self, items: Iterable[T], read: Callable[[T, Size, torch.device], R]
-    ) -> Iterator[R]:
-        """Decode on other threads while the model runs."""
-        pending: deque[Future[R]] = deque()
-        threads = 1 if self.device.type == "cpu" else min(8, os.cpu_count() or 1)
-        # The threads' work on a GPU must come in order with the caller's.
-        stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
-        join_stream = partial(torch.cuda.set_stream, stream) if stream is not None else None
-        with ThreadPoolExecutor(threads, initializer=join_stream) as pool:
-            for item in items:
-                pending.append(pool.submit(read, item, self.size, self.device))
-                if len(pending) > 2 * self.batch:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-
-    def _run(self, frames: Iterable[Frame], select: Selector) -> Iterator[Detections]:
+    def _run(self, frames: Iterable[Frame], look: Look) -> Iterator[Detections]:
         frames = iter(frames)
-        while batch := list(islice(frames, self.batch)):
-            predictions = self.runner(torch.stack([frame.pixels for frame in batch]))
-            for frame, *found in zip(batch, *_selected(predictions, select), strict=True):
-                cxcywh, scores, labels = found
-                corners = cxcywh[:, None, :2] + cxcywh[:, None, 2:] * [[-0.5], [0.5]]
-                xyxy = (corners.clip(0, 1) * (frame.width, frame.height)).reshape(-1, 4)
-                yield Detections(xyxy.astype(np.float32), scores, labels, self.classes)
+        # A batch of views never spans two batches of frames, which ranks share out in validation.
+        for first in frames:
+            views = self._views(chain([first], islice(frames, self.batch - 1)))
+            for (_, *size), group in groupby(self._in_batches(views, look), key=itemgetter(0)):
+                whole, *tiles = (seen for _, seen in group)
+                found = merge(tiles, whole) if tiles else whole.found
+                found = Seen(np.array([0, 0, *size]), found).clipped().found
+                yield replace(found, xyxy=found.xyxy.astype(np.float32))
 
+    def _views(self, frames: Iterable[Frame]) -> Iterator[tuple[Key, View]]:
+        for number, frame in enumerate(frames):
+            self._used_tiles |= frame.detail is not None
+            if frame.detail is not None and self.tile is None and self.tiling.above:
+                self._notice_once(
+                    f"Frames longer than {self.tiling.above:,} px would show objects far smaller "
+                    f"than training did, so they get tiles of {self.tiling.side:,} px too. "
+                    "--tile sets the side, and 0 turns them off."
+                )
+            for view in frame.views(self.tiling.side):
+                yield (number, frame.width, frame.height), view
 
-def _selected(predictions: Predictions, select: Selector) -> list[np.ndarray]:
-    logits, queries, labels = select(predictions.logits)
-    cxcywh = predictions.cxcywh.take_along_dim(queries[..., None], 1)
-    return [tensor.cpu().numpy() for tensor in (cxcywh, logits.sigmoid(), labels)]
+    def _in_batches(
+        self, views: Iterator[tuple[Key, View]], look: Look
+    ) -> Iterator[tuple[Key, Seen]]:
+        while batch := list(islice(views, self.batch)):
+            for (key, view), found in zip(batch, look([view for _, view in batch]), strict=True):
+                yield key, Seen(view.window, found)
 
+    def _look(self, views: list[View], ranking: Ranking) -> Iterator[Detections]:
+        predictions = self.runner(torch.stack([view.pixels for view in views]))
+        outputs = ranked_boxes(predictions, ranking(predictions.logits))
+        arrays = (tensor.cpu().numpy() for tensor in outputs)
+        for view, shares, scores, labels in zip(views, *arrays, strict=True):
+            yield Detections(view.place(shares), scores, labels, self.classes)
 
-def _best_classes(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    best, labels = logits.max(2)
-    best, queries = best.sort(descending=True, stable=True)
-    return best, queries, labels.gather(1, queries)
-
-
-def _best_pairs(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    _, queries, classes = logits.shape
-    best, pairs = logits.flatten(1).topk(queries)
-    return best, pairs // classes, pairs % classes
+    def _notice_once(self, message: str) -> None:
+        if message not in self._notices:
+            self._notices.add(message)
+            notice(message)

@@ -2,24 +2,28 @@
 
 import glob
 import os
+from collections import deque
 from collections.abc import Iterator
-from itertools import tee
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-import torch
 from PIL import Image
 
 from mcg.console import notice, track
 from mcg.data.detections import Detections
-from mcg.data.draw import draw_boxes
 from mcg.data.images import IMAGE_SUFFIXES, find_images, load_image, sample_names
+from mcg.data.parallel import parallel_map
 from mcg.errors import UserError
 from mcg.eval.results import Format, write_results
+from mcg.eval.results.write import Item
 from mcg.files import atomic_folder
 from mcg.infer.detector import Detector
-from mcg.infer.frames import Frame, read_frame
-from mcg.model.config import Size
+from mcg.infer.frames import Frame
 
+VIDEO_SUFFIXES = frozenset(
+    {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm"}
+)
 SMALLEST_PICTURE = 512  # a smaller image is enlarged, to leave room for captions
 
 
@@ -32,7 +36,7 @@ def find_sources(source: Path) -> dict[str, Path]:
         files = [file.absolute() for file in matches]
         root = Path(os.path.commonpath([file.parent for file in files] or [Path()]))
     if not files:
-        raise UserError(f"{source}: no images here. Name an image, a folder or a glob pattern.")
+        raise UserError(f"{source}: no images here. Name an image, a folder, a glob or one video.")
     return dict(zip(sample_names(files, root), files, strict=True))
 
 
@@ -51,35 +55,34 @@ def predict(
 ) -> list[UserError]:
     """Fill the new folder `out`. Returns the errors of the images that could not be read."""
     errors: list[UserError] = []
+    waiting: deque[tuple[str, tuple[int, int]]] = deque()  # for their detections
 
-    def read(name: str, size: Size, device: torch.device) -> tuple[str, Frame | UserError]:
-        try:
-            return name, read_frame(images[name], size, device)
-        except UserError as error:
-            return name, error
+    def readable() -> Iterator[Frame]:
+        reads = zip(images, detector.read(images.values()), strict=True)
+        for name, read in track(reads, "Detecting", len(images)):
+            try:
+                frame = read.result()
+            except UserError as error:
+                if len(images) == 1:
+                    raise
+                errors.append(UserError(str(error)))  # without the pixels that its traceback holds
+                notice(str(error))
+                continue
+            waiting.append((name, (frame.width, frame.height)))
+            yield frame
 
-    def readable() -> Iterator[tuple[str, Frame]]:
-        for name, frame in track(detector.read_ahead(images, read), "Detecting", len(images)):
-            if isinstance(frame, Frame):
-                yield name, frame
-            elif len(images) == 1:
-                raise frame
-            else:
-                errors.append(frame)
-                notice(str(frame))
-
-    def results(folder: Path) -> Iterator[tuple[str, tuple[int, int], Detections]]:
-        named, frames = tee(readable())
-        detections = detector.detect((frame for _, frame in frames), threshold)
-        for (name, frame), found in zip(named, detections, strict=True):
-            if draw:
-                path = folder / "pictures" / f"{name}.jpg"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                picture(load_image(images[name]), found).save(path, quality=92)
-            yield name, (frame.width, frame.height), found
+    def drawn(item: Item) -> Item:
+        name, _, found = item
+        path = scratch / "pictures" / f"{name}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture(load_image(images[name]), found).save(path, quality=92)
+        return item
 
     with atomic_folder(out) as scratch:
-        write_results(scratch, format, results(scratch))
+        results = ((*waiting.popleft(), found) for found in detector.detect(readable(), threshold))
+        # Closed first, so that no thread is still drawing when a failure removes the folder.
+        with closing(parallel_map(drawn, results) if draw else results) as items:
+            write_results(scratch, format, items)
         if len(errors) == len(images):
             raise UserError("none of the images could be read.")
     return errors
@@ -87,5 +90,6 @@ def predict(
 
 def picture(image: Image.Image, found: Detections) -> Image.Image:
     zoom = max(1, SMALLEST_PICTURE // max(image.size))
-    image = image.resize((zoom * image.width, zoom * image.height), Image.Resampling.NEAREST)
-    return draw_boxes(image, zoom * found.xyxy, found.labels, found.classes.names, found.scores)
+    if zoom > 1:
+        image = image.resize((zoom * image.width, zoom * image.height), Image.Resampling.NEAREST)
+    return replace(found, xyxy=zoom * found.xyxy).draw(image)

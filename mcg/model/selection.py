@@ -37,6 +37,11 @@ class TokenNorm(nn.LayerNorm):
             return F.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
 
 
+def rows_of(table: Tensor, chosen: Tensor) -> Tensor:
+    """(B, N, C) and (B, Q) to (B, Q, C). `take_along_dim` would fix an export's batch size."""
+    return table.gather(1, chosen[..., None].expand(-1, -1, table.shape[2]))
+
+
 class QuerySelection(nn.Module):
     def __init__(self, width: int, classes: int, queries: int) -> None:
         super().__init__()
@@ -62,7 +67,7 @@ class QuerySelection(nn.Module):
         return self._best_logits(memory)
 
     def pick(self, memory: Tensor, chosen: Tensor) -> Tensor:
-        return memory.take_along_dim(chosen[..., None], 1)
+        return rows_of(memory, chosen)
 
     def _best_logits(self, tokens: Tensor) -> Tensor:
         return self.heads.classify(self.norm(self.project(tokens))).amax(2)

@@ -1,7 +1,8 @@
 """The weights file: a model with everything that is needed to use it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 
@@ -15,21 +16,44 @@ BEST, LAST = "best.safetensors", "last.safetensors"
 
 
 @dataclass(frozen=True)
-class Weights:
-    model: RTDETR
+class Card:
+    """What it takes to use a model, whether from its weights or from an export."""
+
     size: Size
     class_names: tuple[str, ...]
     class_ids: tuple[int, ...]  # as the training data numbered them
     threshold: float = 0.5  # the score of best F1 in validation
+    longest_side: int | None = None  # of the original training images
+    native: bool = False  # trained on crops at the images' own resolution
+
+    def at(self, size: Size) -> Self:
+        """For another input size. A larger one holds longer images at the scale of training."""
+        growth = max(1, max(size.height, size.width) / max(self.size.height, self.size.width))
+        longest_side = self.longest_side and round(self.longest_side * growth)
+        return replace(self, size=size, longest_side=longest_side)
+
+    def header(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(Card)}
+        return values | {"size": asdict(self.size)}
+
+    @classmethod
+    def from_header(cls, header: dict[str, Any], **rest: Any) -> Self:
+        values = {field.name: header[field.name] for field in fields(Card) if field.name in header}
+        values |= {name: tuple(header[name]) for name in ("class_names", "class_ids")}
+        return cls(**values | {"size": Size(**header["size"])}, **rest)
+
+
+@dataclass(frozen=True)
+class _Model:
+    model: RTDETR
+
+
+@dataclass(frozen=True)
+class Weights(Card, _Model):
+    """The model, followed by the fields of its card."""
 
     def save(self, path: Path) -> None:
-        header = {
-            "model": asdict(self.model.config),
-            "size": asdict(self.size),
-            "class_names": self.class_names,
-            "class_ids": self.class_ids,
-            "threshold": self.threshold,
-        }
+        header = {"model": asdict(self.model.config), **self.header()}
         FORMAT.write(path, self.model.state_dict(), header)
 
     @staticmethod
@@ -41,8 +65,7 @@ class Weights:
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             model = RTDETR(config).eval()
         model.load_state_dict(state)
-        names, ids = tuple(header["class_names"]), tuple(header["class_ids"])
-        return Weights(model, Size(**header["size"]), names, ids, header["threshold"])
+        return Weights.from_header(header, model=model)
 
 
 def find_weights(path: Path) -> Path:

@@ -108,6 +108,8 @@ class Loop:
     def _validate(self) -> Scores:
         progress, classes = self.progress, self.dataset.classes
         weights = Weights(self.trainer.average, self.recipe.input_size, classes.names, classes.ids)
+        native = self.recipe.augmentation.native
+        weights = replace(weights, longest_side=self.split.longest_side, native=native)
         scores = validate(weights, self.dataset.split("val"), self.world)
         ap, ap50 = scores.metrics["AP"], scores.metrics["AP50"]
         best = progress.best_ap is None or not ap < progress.best_ap  # true for NaN too

@@ -5,6 +5,7 @@ from PIL import Image
 from mcg.data.scenes import CLASSES, scene
 from mcg.model.config import Size
 from mcg.model.weights import Weights
+from tests.infer.stand_in import StandIn, exact_weights
 from tests.model.helpers import trained_like
 
 
@@ -18,3 +19,15 @@ def weights(tmp_path_factory):
 @pytest.fixture
 def photo():
     return scene(np.random.default_rng(0))[0].resize((300, 170), Image.Resampling.BICUBIC)
+
+
+@pytest.fixture
+def exact(monkeypatch, tmp_path):
+    """Writes a weights file, which commands then run as the stand-in."""
+    monkeypatch.setattr("mcg.infer.detector.Runner", lambda *_: StandIn(300))
+
+    def save(**card):
+        exact_weights(**card).save(tmp_path / "exact.safetensors")
+        return tmp_path / "exact.safetensors"
+
+    return save

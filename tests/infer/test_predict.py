@@ -61,6 +61,8 @@ def test_a_broken_file_is_named_and_the_rest_are_done(cli, weights, photos, tmp_
         ("photos", ["--threshold", "50"], "--threshold 50"),
         ("photos", ["--device", "abacus"], "abacus"),
         ("photos", ["--format", "xml"], "xml"),
+        ("photos", ["--tile", "5"], "tile 5"),
+        ("photos", ["--track"], "needs a video"),
     ],
 )
 def test_bad_input_leaves_nothing(cli, weights, photos, tmp_path, source, options, message):

@@ -1,0 +1,42 @@
+"""From the network's logits and boxes to ranked detections."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mcg.model.heads import Predictions
+from mcg.model.selection import rows_of
+
+
+class Ranked(NamedTuple):
+    """Each is (B, Q), best first."""
+
+    logits: Tensor
+    queries: Tensor
+    labels: Tensor
+
+
+Ranking = Callable[[Tensor], Ranked]
+
+
+def best_classes(logits: Tensor) -> Ranked:
+    """Each query once, as its best class."""
+    best, labels = logits.max(2)
+    best, queries = best.topk(best.shape[1])
+    return Ranked(best, queries, labels.gather(1, queries))
+
+
+def best_pairs(logits: Tensor) -> Ranked:
+    """The best pairs of query and class, as many as there are queries."""
+    _, queries, classes = logits.shape
+    best, pairs = logits.flatten(1).topk(queries)
+    return Ranked(best, pairs // classes, pairs % classes)
+
+
+def ranked_boxes(predictions: Predictions, ranked: Ranked) -> tuple[Tensor, Tensor, Tensor]:
+    """xyxy as shares of the input, scores and labels."""
+    centre, size = rows_of(predictions.cxcywh, ranked.queries).chunk(2, 2)
+    xyxy = torch.cat([centre - size / 2, centre + size / 2], 2).clamp(0, 1)
+    return xyxy, ranked.logits.sigmoid(), ranked.labels

@@ -1,0 +1,44 @@
+import numpy as np
+from PIL import Image
+
+from mcg import Detections
+from mcg.data.draw import class_colour
+from mcg.data.sample import Classes
+
+FOUND = Detections(
+    np.array([[10, 20, 18, 30], [40, 5, 50, 9]], np.float32),
+    np.array([0.75, 0.5], np.float32),
+    np.array([1, 0]),
+    Classes(("car", "van"), (3, 90)),
+)
+
+
+def test_conversions():
+    assert FOUND.to_numpy().tolist() == [[10, 20, 18, 30, 0.75, 1], [40, 5, 50, 9, 0.5, 0]]
+    assert FOUND.to_coco(7)[0] == {
+        "image_id": 7,
+        "category_id": 90,
+        "bbox": [10, 20, 8, 10],
+        "score": 0.75,
+    }
+    theirs = FOUND.to_supervision()
+    assert theirs.area.tolist() == [80, 40] and theirs["class_name"].tolist() == ["van", "car"]
+    assert (theirs.confidence.tolist(), theirs.class_id.tolist()) == ([0.75, 0.5], [1, 0])
+
+
+def test_nothing_found_converts_too():
+    empty = FOUND[:0]
+    assert (empty.to_numpy().shape, empty.to_coco(1), len(empty.to_supervision())) == (
+        (0, 6),
+        [],
+        0,
+    )
+
+
+def test_drawing_outlines_a_copy(tmp_path):
+    image = Image.new("RGB", (60, 40))
+    image.save(tmp_path / "black.png")
+    for source in (image, np.array(image), str(tmp_path / "black.png")):
+        drawn = FOUND.draw(source)
+        assert (drawn.getpixel((9, 25)), drawn.getpixel((10, 25))) == (class_colour(1), (0, 0, 0))
+    assert image.getbbox() is None

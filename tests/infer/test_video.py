@@ -1,0 +1,121 @@
+import json
+import sys
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from mcg import Detections
+from mcg.data.sample import Classes
+from mcg.infer.predict_video import detect_video
+from mcg.infer.tracks import Tracker
+from mcg.infer.video import VideoReader
+from tests.infer.stand_in import exact_detector, painted
+
+MILLISECOND = Fraction(1, 1000)
+
+
+def write_video(path, images, times=None, rotation=0):
+    """Without loss, so that boxes are exact."""
+    with av.open(path, "w") as container:
+        stream = container.add_stream("png", 25)
+        stream.height, stream.width = images[0].shape[:2]
+        stream.pix_fmt, stream.codec_context.time_base = "rgb24", MILLISECOND
+        stream.set_display_rotation(rotation)
+        for number, image in enumerate(images):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
+            frame.pts, frame.time_base = times[number] if times else 40 * number, MILLISECOND
+            for packet in stream.encode(frame):
+                packet.duration = 40
+                container.mux(packet)
+        container.mux(stream.encode(None))
+    return path
+
+
+def played(path):
+    with av.open(path) as container:
+        return [(f.time, f.to_ndarray(format="rgb24")) for f in container.decode(video=0)]
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, -90])
+def test_a_turned_video_of_odd_sides_and_uneven_times(cli, exact, tmp_path, rotation):
+    times, boxes = [0, 40, 55, 300, 340], [(10 + 9 * i, 20, 30 + 9 * i, 35) for i in range(5)]
+    stored = [np.rot90(painted(121, 75, [box]), -rotation // 90) for box in boxes]
+    source = write_video(tmp_path / "a: b.MOV", stored, times, rotation)
+    options = "--out", tmp_path / "out", "--format", "coco"
+    assert cli("predict", exact(native=True), source, *options)[0] == 0
+    results = json.loads((tmp_path / "out/frames/results.json").read_text())
+    assert [row["image_id"] for row in results] == [f"00000{i}" for i in range(1, 6)]
+    np.testing.assert_allclose([row["bbox"] for row in results], [(*b[:2], 20, 15) for b in boxes])
+
+    frames = played(tmp_path / "out/video.mp4")
+    assert [round(1000 * time) for time, _ in frames] == times
+    for (_, pixels), (left, top, *_) in zip(frames, boxes, strict=True):
+        assert pixels.shape == (76, 122, 3)
+        np.testing.assert_allclose(pixels[top + 7, left + 10], (254, 114, 0), atol=8)
+        outline = pixels[top - 1, left + 10].astype(int)
+        assert outline[0] - outline[1] > 50
+
+
+def test_tracks_keep_their_identity_through_a_missed_frame(cli, exact, tmp_path):
+    def boxes(i):
+        return [(5 + 4 * i, 20, 15 + 4 * i, 30), (110 - 4 * i, 34, 120 - 4 * i, 44)]
+
+    images = [painted(128, 128, boxes(i)[: 1 if i == 8 else 2]) for i in range(20)]
+    for image in images:  # ground that shows the camera to be still
+        image[..., 1] = (
+            np.random.default_rng(0).integers(255, size=(32, 32)).repeat(4, 0).repeat(4, 1)
+        )
+    source = write_video(tmp_path / "a.mov", images)
+    assert cli("predict", exact(), source, "--out", tmp_path / "out", "--track")[0] == 0
+    rows = np.loadtxt(tmp_path / "out/tracks.txt", delimiter=",")
+    identities = rows[:2][rows[:2, 2].argsort(), 1].tolist()
+    assert sorted(identities) == [1, 2]
+    expected = [
+        [i + 1, identities[track], *box[:2], 10, 10, 3]
+        for i in range(20)
+        for track, box in enumerate(boxes(i))
+        if (i, track) != (8, 1)
+    ]
+    assert sorted(rows[:, [0, 1, 2, 3, 4, 5, 7]].tolist()) == sorted(expected)
+    assert len(played(tmp_path / "out/video.mp4")) == 20
+
+
+def test_tracks_follow_the_threshold_and_a_jerking_camera():
+    ground = np.random.default_rng(0).integers(255, size=(40, 60, 3), dtype=np.uint8)
+    ground, tracker = ground.repeat(12, 0).repeat(12, 1), Tracker(0.1, 30, 480)
+    xyxy = np.array([[100.0, 100, 108, 108], [200, 150, 208, 158]])
+    for shift, score in (0, 0.12), (18, 0.12), (2, 0.07), (20, 0.12):
+        scores, classes = np.array([score, 0.07]), Classes(("a",), (1,))
+        found = Detections(xyxy - (shift, 0, shift, 0), scores, np.zeros(2, int), classes)
+        tracked = tracker.update(found, ground[:, shift : shift + 480])
+        assert (tracked.tracks.tolist(), tracked.scores.tolist()) == ([1], [score])
+
+
+def test_a_long_video_is_not_read_far_ahead(tmp_path):
+    frames = iter(VideoReader(write_video(tmp_path / "a.mov", [painted(32, 32, [])] * 200)))
+    detector = exact_detector()
+    next(detect_video(detector, frames))
+    assert len(list(frames)) >= 200 - 3 * detector.batch
+
+
+@pytest.mark.parametrize("damage", ["start", "middle"])
+def test_a_damaged_video_leaves_nothing(cli, exact, tmp_path, damage):
+    source = write_video(tmp_path / "a.mov", [painted(64, 64, [])] * 80)
+    content = source.read_bytes()
+    head, _, tail = content.rpartition(b"\x89PNG")
+    source.write_bytes(content[:200] if damage == "start" else head + b"oops" + tail)
+    status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out")
+    assert status == 2 and "a.mov: cannot be decoded" in error
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["a.mov", "exact.safetensors"]
+
+
+@pytest.mark.parametrize(("library", "extra"), [("av", "video"), ("trackers", "track")])
+def test_a_missing_extra_names_the_command(cli, exact, tmp_path, monkeypatch, library, extra):
+    source = write_video(tmp_path / "a.mov", [painted(32, 32, [])])
+    monkeypatch.setitem(sys.modules, library, None)
+    for module in ("predict_video", "video", "tracks"):
+        monkeypatch.delitem(sys.modules, f"mcg.infer.{module}")
+    status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out", "--track")
+    assert status == 2 and f"pip install '.[{extra}]'" in error
