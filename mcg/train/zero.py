@@ -34,7 +34,7 @@ class ZeroEngine:
         self.world, self.clip = world, recipe.clip
         self.parameters = dict(model.named_parameters())
         for parameter in self.parameters.values():  # ZeRO knows no other layout
-            parameter.data = parameter.data.contiguous()
+            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
         shares = deal({name: p.numel() for name, p in self.parameters.items()}, world.size)
         holder = _Filled(model, [[self.parameters[name] for name in share] for share in shares])
         adapter = _Adapter(holder.in_order, self._step_partition)
