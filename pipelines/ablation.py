@@ -26,7 +26,7 @@ def ablation(job: Job) -> None:
     benchmark, scores, gflops, params, fps, records = Benchmark(job.shards), {}, {}, {}, {}, {}
     for model in MODELS:
         weights = Weights.load(job.out / model)
-        detector = Detector(weights, device=job.options.device)
+        detector = Detector(weights, device=job.runtime.device)
         found = list(detector.candidates(benchmark.split))
         evaluation = benchmark.of_detections(found, model, str(detector.size))
         counts, speed = count(weights.model.config, weights.size), frames_per_second(detector)

@@ -26,7 +26,7 @@ class Job:
     """Where to download it from."""
     recipe: str = "paper"
     """paper, fast or a YAML file."""
-    options: Options = field(default_factory=Options)
+    runtime: Options = field(default_factory=Options)
 
     @property
     def shards(self) -> Path:
@@ -35,9 +35,9 @@ class Job:
     def train(self, models: list[str]) -> bool:
         """Train each model in `out / model`. True on the one rank that should go on to report."""
         recipes = [load_recipe(self.recipe, model=model) for model in models]
-        with one_voice(), join_world(self.options.device) as world:
+        with one_voice(), join_world(self.runtime.device) as world:
             world.on_leader(self._pack)
-        runs = (train(self.shards, self.out / one.model, one, self.options) for one in recipes)
+        runs = (train(self.shards, self.out / one.model, one, self.runtime) for one in recipes)
         return all(runs) and world.leader
 
     def _pack(self) -> None:
@@ -46,7 +46,7 @@ class Job:
 
 
 def main(pipeline: Callable[[Job], None]) -> None:
-    flags = tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes
+    flags = tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
     try:
         pipeline(tyro.cli(Job, description=pipeline.__doc__, config=flags))
     except (UserError, OSError) as error:

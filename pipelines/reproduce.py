@@ -25,7 +25,7 @@ def reproduce(job: Job) -> None:
     """Download VisDrone, train the paper's final model, score it and write a submission."""
     if not job.train(["mcg"]):
         return
-    detector = Detector.load(job.out / "mcg", device=job.options.device)
+    detector = Detector.load(job.out / "mcg", device=job.runtime.device)
     dataset = open_dataset(job.shards)
     found = list(track(detector.candidates(dataset.split("val")), "Detecting"))
     for protocol in PROTOCOLS:

@@ -44,7 +44,11 @@ def main(argv: list[str] | None = None) -> None:
             import_module(f"mcg.cli.{command}").run,
             prog=f"mcg {command}",
             args=argv[1:],
-            config=(tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes),
+            config=(
+                tyro.conf.FlagCreatePairsOff,
+                tyro.conf.OmitArgPrefixes,
+                tyro.conf.DisallowNone,
+            ),
         )
     except (UserError, OSError) as error:
         print(f"mcg {command}: {error}", file=sys.stderr)

@@ -17,7 +17,7 @@ def run(
     seed: int | None = None,
     init: str | None = None,
     queries: int | None = None,
-    options: Options = Options(),  # noqa: B008
+    runtime: Options = Options(),  # noqa: B008
 ) -> None:
     """Train a model, alone or under torchrun. The same command again resumes.
 
@@ -51,4 +51,4 @@ def run(
             init=init,
             queries=queries,
         )
-        train(data, out, chosen, options)
+        train(data, out, chosen, runtime)
