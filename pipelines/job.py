@@ -20,7 +20,7 @@ from mcg.train.world import join_world, one_voice
 class Job:
     out: Path
     """The folder for the data, the runs and the results."""
-    data: Path | None = None
+    data: str | None = None
     """VisDrone, if you have it. Otherwise it is downloaded."""
     mirror: str = MIRROR
     """Where to download it from."""

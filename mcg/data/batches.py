@@ -47,10 +47,6 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
 
-    def split(self, images: int) -> list["Batch"]:
-        parts = zip(*(tensor.split(images) for tensor in self), strict=True)
-        return [Batch(*part) for part in parts]
-
 
 class Request(NamedTuple):
     positions: range  # in the sample order

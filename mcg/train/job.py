@@ -86,8 +86,9 @@ def _start(
         if recipe.init and state is None:
             notice(start_from(model, recipe.init, dataset.classes.names))
     torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
+    sync_norm = {"auto": None, "on": True, "off": False}[options.sync_norm]
     zero = options.zero if options.engine == "deepspeed" else None
-    trainer = Trainer(model, recipe, world, options.micro_batch, options.sync_norm, zero)
+    trainer = Trainer(model, recipe, world, options.micro_batch, sync_norm, zero)
     if state is not None:
         trainer.load_state_dict(state)
     notice(

@@ -25,8 +25,8 @@ class Options:
     """How ranks share an update: torch's DistributedDataParallel, or DeepSpeed's ZeRO."""
     zero: Literal[1, 2] = 1
     """DeepSpeed's stage: 1 splits the optimiser's state over the ranks, 2 the gradients too."""
-    sync_norm: bool | None = None
-    """Batch norm over all ranks. By default when a rank holds fewer than 8 images at once."""
+    sync_norm: Literal["auto", "on", "off"] = "auto"
+    """Batch norm over all ranks. `auto` is on when a rank holds fewer than 8 images at once."""
     micro_batch: int | None = None
     """Images in one pass; by default what fits in memory. Gradients accumulate up to --batch."""
     workers: int | None = None

@@ -103,7 +103,7 @@ def batches():
 
 def test_a_batch_is_the_same_however_it_is_shared_out(batches):
     whole, half = batches[Request(range(6))], batches[Request(range(3, 6))]
-    for ours, theirs in zip(whole.split(3)[1], half, strict=True):
+    for ours, theirs in zip((tensor[3:] for tensor in whole), half, strict=True):
         assert torch.equal(ours[tuple(map(slice, theirs.shape))], theirs)
 
 

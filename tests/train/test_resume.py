@@ -24,7 +24,7 @@ ZERO_2 = ("--engine", "deepspeed", "--zero", 2)
     ("ranks", "workers", "options"),
     [
         (1, 2, ()),
-        (2, 0, ("--sync-norm", "False")),
+        (2, 0, ("--sync-norm", "off")),
         (2, 2, ()),
         (3, 0, ()),  # shares of 1, 1 and 2 images
         pytest.param(2, 0, ZERO_2, marks=needs_deepspeed),
