@@ -30,7 +30,8 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, keep: slice | NDArray[Any]) -> "Detections":
+    def __getitem__(self, keep: Any) -> "Detections":
+        """Select by a slice, a mask or an array of positions."""
         tracks = None if self.tracks is None else self.tracks[keep]
         return Detections(
             self.xyxy[keep], self.scores[keep], self.labels[keep], self.classes, tracks

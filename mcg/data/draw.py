@@ -126,7 +126,8 @@ def _draw_legend(
 
 
 def _overlaps(boxes: NDArray[np.int64], area: tuple[int, int, int, int]) -> int:
-    return int(((boxes[:, :2] < area[2:]) & (boxes[:, 2:] > area[:2])).all(1).sum())
+    left, top, right, bottom = boxes.T  # by column: `all` along rows of two is far slower
+    return int(((left < area[2]) & (top < area[3]) & (right > area[0]) & (bottom > area[1])).sum())
 
 
 def _one_line(name: str) -> str:

@@ -5,6 +5,7 @@ import logging
 import warnings
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,8 +28,7 @@ with needs_extra("onnx"):
 
 OPSET = 19  # the first with DeformConv
 BOX_TOLERANCE, SCORE_TOLERANCE = 1e-3, 1e-2  # the first is a share of the image's side
-# Of an image's queries. Where tokens nearly tie, rounding decides which of them become queries.
-AGREEING = 0.9
+AGREEING = 0.9  # of an image's queries
 
 
 class EndToEnd(nn.Module):
@@ -71,7 +71,7 @@ class _StandardDeformableConv(DeformableConv):
     def forward(self, x: Tensor) -> Tensor:
         offset, mask = self.sampler(x).split([18, 9], 1)
         inputs = x, self.conv.weight, offset, self.conv.bias, mask.sigmoid()
-        window = {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}
+        window: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}
         return self.norm(
             torch.onnx.ops.symbolic(
                 "DeformConv", inputs, window, dtype=x.dtype, shape=x.shape, version=OPSET
@@ -122,20 +122,23 @@ def _traced(weights: Weights) -> onnx.ModelProto:
 @torch.no_grad()
 def check(exported: Exported, weights: Weights) -> float:
     """Compare the two on generated scenes, at batch and image sizes that tracing did not see."""
-    whole, rng, differences = EndToEnd(weights), np.random.default_rng(0), []
-    for batch, size in (1, (weights.size.width, weights.size.height)), (3, (811, 457)):
-        images = torch.from_numpy(np.stack([scene(rng)[0].resize(size) for _ in range(batch)]))
-        pair = whole(images), exported.outputs(images)
-        boxes = torch.cdist(*(one[0] / torch.tensor(size * 2) for one in pair), p=torch.inf)
-        scores = torch.cdist(*(_scores(*one[1:]) for one in pair), p=torch.inf)
+    whole, rng, shares, differences = EndToEnd(weights), np.random.default_rng(0), [], []
+    own = weights.size.width, weights.size.height
+    for batch, size in (1, own), (1, own), (3, (811, 457)):
+        images = torch.from_numpy(np.array([scene(rng)[0].resize(size) for _ in range(batch)]))
+        ours, theirs, sides = whole(images), exported.outputs(images), torch.tensor(size * 2)
+        boxes = torch.cdist(ours[0] / sides, theirs[0] / sides, torch.inf)
+        scores = torch.cdist(_scores(*ours[1:]), _scores(*theirs[1:]), torch.inf)
         same = (boxes <= BOX_TOLERANCE) & (scores <= SCORE_TOLERANCE)
-        share = float(same.any(2).float().mean(1).min())
-        if share < AGREEING:
-            raise UserError(
-                f"onnxruntime gives only {share:.0%} of the model's boxes from "
-                "the exported file, so it is not kept."
-            )
+        shares += same.any(2).float().mean(1).tolist()
         differences.append(boxes.amin(2).flatten() * max(size))
+    # Where tokens nearly tie, rounding decides which become queries, and attention spreads that to
+    # the rest. So one image may differ; a fault shows in two.
+    if sorted(shares)[1] < AGREEING:
+        raise UserError(
+            f"onnxruntime gives only {np.mean(shares):.0%} of the model's boxes from the exported "
+            "file, so it is not kept."
+        )
     return float(torch.cat(differences).median())
 
 

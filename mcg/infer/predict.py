@@ -14,6 +14,7 @@ from mcg.console import notice, track
 from mcg.data.detections import Detections
 from mcg.data.images import IMAGE_SUFFIXES, find_images, load_image, sample_names
 from mcg.data.parallel import parallel_map
+from mcg.data.walk import suffix_of, walk
 from mcg.errors import UserError
 from mcg.eval.results import Format, write_results
 from mcg.eval.results.write import Item
@@ -31,6 +32,8 @@ def find_sources(source: Path) -> dict[str, Path]:
     """The images that a file, a folder or a glob pattern names, by their distinct names."""
     if source.is_dir():
         files, root = find_images(source), source
+        if videos := sum(suffix_of(file) in VIDEO_SUFFIXES for file in walk(source)):
+            notice(f"{source}: passing over {videos} video files. Name each one by itself.")
     else:
         matches = [source] if source.is_file() else _glob(str(source))
         files = [file.absolute() for file in matches]

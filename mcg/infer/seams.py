@@ -86,7 +86,7 @@ def _links(views: Sequence[Seen]) -> Iterator[tuple[float, int, int]]:
     windows = np.array([view.window for view in views])
     for i, view in enumerate(views):
         shared = _within(windows[:i], view.window)
-        for j in np.flatnonzero(_areas(shared)):
+        for j in np.flatnonzero(_areas(shared)).tolist():
             ours, theirs = view.found, views[j].found
             a, b = _within(ours.xyxy, shared[j]), _within(theirs.xyxy, shared[j])
             rows, columns = np.flatnonzero(_areas(a)), np.flatnonzero(_areas(b))
@@ -105,7 +105,8 @@ def _cut(view: Seen, frame: Floats) -> NDArray[np.bool_]:
     """(N, 2): whether each box ends at a seam, along x and along y."""
     seams = np.concatenate([view.window[:2] > frame[:2], view.window[2:] < frame[2:]])
     near = abs(view.found.xyxy - view.window) < EDGE * np.tile(_sides(view.window), 2)
-    return (near & seams).reshape(-1, 2, 2).any(1)
+    ends = near & seams
+    return ends[:, :2] | ends[:, 2:]
 
 
 def _within(xyxy: Floats, window: Floats) -> Floats:

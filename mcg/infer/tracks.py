@@ -39,7 +39,8 @@ class Tracker:
         tracked = self._tracker.update(boxes, np.ascontiguousarray(pixels[..., ::-1]))
         tracks = np.zeros(len(found), np.int64)
         if len(tracked):
-            tracks[tracked.data["row"]] = np.asarray(tracked.tracker_id) + 1  # unconfirmed is -1
+            rows = np.asarray(tracked.data["row"], np.int64)
+            tracks[rows] = np.asarray(tracked.tracker_id) + 1  # unconfirmed is -1
         return replace(found, tracks=tracks)[tracks > 0]
 
 

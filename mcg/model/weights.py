@@ -40,7 +40,8 @@ class Card:
     def from_header(cls, header: dict[str, Any], **rest: Any) -> Self:
         values = {field.name: header[field.name] for field in fields(Card) if field.name in header}
         values |= {name: tuple(header[name]) for name in ("class_names", "class_ids")}
-        return cls(**values | {"size": Size(**header["size"])}, **rest)
+        values["size"] = Size(**header["size"])
+        return cls(**values, **rest)
 
 
 @dataclass(frozen=True)

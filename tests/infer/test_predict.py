@@ -21,7 +21,9 @@ def files(folder):
 
 
 def test_results_and_pictures_for_a_folder(cli, weights, photos, tmp_path):
-    assert cli("predict", weights, photos, "--out", tmp_path / "out")[0] == 0
+    (photos / "flight.mp4").touch()
+    status, _, error = cli("predict", weights, photos, "--out", tmp_path / "out")
+    assert status == 0 and "passing over 1 video" in error
     names = ["a.b.jpg", "a.b.png", "deep/a b"]
     assert files(tmp_path / "out") == [f"{n}.txt" for n in names] + [
         f"pictures/{n}.jpg" for n in names
