@@ -1,5 +1,7 @@
 """Which device to use, and what it does fast."""
 
+from functools import cache
+
 import torch
 
 from mcg.errors import UserError
@@ -12,6 +14,8 @@ def choose_device(name: str | None = None, index: int = 0) -> torch.device:
     except RuntimeError:
         raise UserError(f"no device {name!r}. Give cpu, cuda or cuda:N.") from None
     if device.type != "cuda":
+        if not getattr(getattr(torch, device.type, None), "is_available", bool)():
+            raise UserError(f"this machine has no device {name!r}. Give cpu, cuda or cuda:N.")
         return device
     device = torch.device("cuda", index if device.index is None else device.index)
     if device.index >= torch.cuda.device_count():
@@ -23,3 +27,9 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def side_stream(device: torch.device, job: str) -> torch.cuda.Stream:
+    """A stream for one job alone. Streams come from small pools, and callers' from the other."""
+    return torch.cuda.Stream(device, priority=-1)

@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +16,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.io import ImageReadMode, decode_jpeg
 
 from mcg.data.augment import GREY
 from mcg.data.images import Header, image_size, load_image, read_header, to_rgb
 from mcg.data.pixels import resize, to_tensor
 from mcg.data.sample import Sample
 from mcg.errors import UserError
+from mcg.infer.device import side_stream
 from mcg.infer.tiles import NO_TILES, Tiling, grid
 from mcg.model.config import Size
 
@@ -133,12 +134,23 @@ def _decode(
         content = source if isinstance(source, bytes) else source.read_bytes()
         # nvJPEG pads a cut-off file without a word, and refuses some kinds that Pillow reads.
         if content.endswith(b"\xff\xd9") and header.mode in ("RGB", "L"):
-            encoded = torch.frombuffer(bytearray(content), dtype=torch.uint8)
-            try:
-                return decode_jpeg(encoded, ImageReadMode.RGB, device)
-            except RuntimeError:
-                pass
+            with suppress(RuntimeError, ImportError):  # torchvision plans to drop its decoders
+                return _decode_on_gpu(content, device)
     return to_tensor(load_image(source, name, needed))
+
+
+def _decode_on_gpu(content: bytes, device: torch.device) -> Tensor:
+    from torchvision.io import ImageReadMode, decode_jpeg
+
+    # nvJPEG writes at once, without waiting for the current stream. Memory taken from that stream
+    # could be an earlier image's, freed but still to be read.
+    user, idle = torch.cuda.current_stream(device), side_stream(device, "decoding")
+    with torch.cuda.stream(idle):
+        encoded = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        pixels = decode_jpeg(encoded, ImageReadMode.RGB, device)
+    user.wait_stream(idle)
+    pixels.record_stream(user)
+    return pixels
 
 
 def _from_memory(image: Image.Image | np.ndarray | Tensor) -> Tensor:

@@ -38,12 +38,15 @@ class VideoReader:
         count, shift, ticks = 0, 0, -usual
         with self._opened() as stream:
             assert isinstance(stream.container, av.container.InputContainer)
+            stated = (stream.container.duration or 0) / av.time_base
             aspect = Fraction(stream.sample_aspect_ratio or 1)
             for frame in stream.container.decode(stream):
+                # AVI stores no times of presentation, and FFmpeg's guesses come out of order.
+                time = frame.dts if stream.container.format.name == "avi" else frame.pts
                 # Times may be missing, and they start again where recordings were joined.
-                if frame.pts is not None and (count == 0 or frame.pts + shift <= ticks):
-                    shift = ticks + usual - frame.pts
-                ticks = ticks + usual if frame.pts is None else frame.pts + shift
+                if time is not None and (count == 0 or time + shift <= ticks):
+                    shift = ticks + usual - time
+                ticks = ticks + usual if time is None else time + shift
                 turns = round(frame.rotation / 90)
                 pixels = np.rot90(np.asarray(frame.to_ndarray(format="rgb24"), np.uint8), turns)
                 yield VideoFrame(
@@ -55,8 +58,9 @@ class VideoReader:
                 count += 1
         if count == 0:
             raise UserError(f"{self.path}: holds no frames.")
-        if count < (self.length or 0):
-            notice(f"{self.path}: states {self.length:,} frames, but only {count:,} play.")
+        played = float((ticks + usual) * self.time_base)
+        if played < stated - 0.5:  # some formats end without an error where a file was cut off
+            notice(f"{self.path}: should last {stated:.1f} s, but its frames end at {played:.1f}.")
 
     @contextmanager
     def _opened(self) -> Iterator[av.VideoStream]:

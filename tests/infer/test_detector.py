@@ -6,7 +6,7 @@ from PIL import ExifTags, Image
 from mcg import Detector, ops
 from mcg.errors import UserError
 from mcg.infer.frames import read_frame
-from mcg.infer.runner import MOST_GRAPHS
+from mcg.infer.runner import MOST_GRAPHS, Runner
 from mcg.model.weights import Weights
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -88,5 +88,24 @@ def test_the_gpu_decodes_as_the_cpu_does(detector, photo, tmp_path):
     frames = [
         read_frame(tmp_path / "photo.jpg", detector.size, torch.device(d)) for d in ("cpu", "cuda")
     ]
-    assert frames[0][1:] == frames[1][1:] == (300, 170)
+    assert frames[0][1:3] == frames[1][1:3] == (300, 170)
     assert (frames[0].pixels.float() - frames[1].pixels.cpu()).abs().mean() < 2
+
+
+@needs_gpu
+def test_images_decoded_ahead_on_the_gpu_keep_their_own_pixels(weights, photo, tmp_path):
+    files = [tmp_path / f"{i}.jpg" for i in range(200)]
+    for i, file in enumerate(files):
+        photo.rotate(i).save(file)
+    detector = Detector.load(weights, device="cuda")
+    for found, file in zip(detector(files), files, strict=True):
+        np.testing.assert_allclose(found.scores[:10], detector(file).scores[:10], atol=2e-3)
+
+
+def test_weights_that_overflow_half_precision_run_in_float32(weights, capsys):
+    model, pixels = Weights.load(weights).model, torch.full((1, 64, 64, 3), 255, dtype=torch.uint8)
+    model.backbone.stem[0].norm.weight.data *= 1e6
+    model.backbone.stem[1].conv.weight.data /= 1e6
+    with ops.reference_ops():  # the CPU kernels have no half precision
+        assert Runner(model, torch.device("cpu"), torch.float16)(pixels).logits.isfinite().all()
+    assert "overflow" in capsys.readouterr().err

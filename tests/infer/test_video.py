@@ -33,6 +33,16 @@ def write_video(path, images, times=None, rotation=0):
     return path
 
 
+def write_h264(path, count):
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", 25, width=128, height=64)
+        for i in range(count):
+            image = painted(128, 64, [(i, 9, i + 20, 30)])
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+        container.mux(stream.encode(None))
+    return path
+
+
 def played(path):
     with av.open(path) as container:
         return [(f.time, f.to_ndarray(format="rgb24")) for f in container.decode(video=0)]
@@ -98,6 +108,18 @@ def test_a_long_video_is_not_read_far_ahead(tmp_path):
     detector = exact_detector()
     next(detect_video(detector, frames))
     assert len(list(frames)) >= 200 - 3 * detector.batch
+
+
+def test_reordered_frames_in_avi_keep_their_times(tmp_path):
+    video = VideoReader(write_h264(tmp_path / "a.avi", 12))
+    assert [frame.ticks * video.time_base * 25 for frame in video] == list(range(12))
+
+
+def test_a_video_that_ends_early_is_reported(tmp_path, capsys):
+    source = write_h264(tmp_path / "a.mkv", 100)
+    assert len(list(VideoReader(source))) == 100 and not capsys.readouterr().err
+    source.write_bytes(source.read_bytes()[: source.stat().st_size // 2])
+    assert len(list(VideoReader(source))) < 60 and "should last 4.0 s" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("damage", ["start", "middle"])
