@@ -73,7 +73,7 @@ def _read(source: str, model: RTDETR) -> tuple[State, Sequence[str], float]:
         if not str(config.get("model_type")).startswith("rt_detr"):
             raise UserError(f"{source}: a {config.get('model_type')} model, not an RT-DETR.")
         state = load_file(path / "model.safetensors")
-    except (ValueError, SafetensorError, FileNotFoundError) as error:
+    except (ValueError, AttributeError, SafetensorError, FileNotFoundError) as error:
         raise UserError(
             f"{source}: cannot read config.json and model.safetensors ({error})."
         ) from None

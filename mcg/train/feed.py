@@ -3,12 +3,15 @@
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import threading
 from collections.abc import Callable, Generator
 
 from torch.utils.data import DataLoader
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
+from mcg.console import notice
 from mcg.data.batches import Batch, Batches, Request
 from mcg.data.order import SampleOrder
 from mcg.data.split import Split
@@ -31,8 +34,8 @@ def feed(
     """Endless. A batch that cannot be read comes as its error, for the ranks to agree on."""
     on_gpu, mine = world.device.type == "cuda", world.share(recipe.batch)
     if workers is None:
-        cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        workers = min(MOST_WORKERS, max(1, cores)) if on_gpu else 0
+        pixels = len(mine) * recipe.input_size.height * recipe.input_size.width
+        workers = _default_workers(3 * pixels) if on_gpu else 0
 
     def request(step: int) -> Request:
         first = step * recipe.batch
@@ -48,8 +51,26 @@ def feed(
         pin_memory=on_gpu,
         worker_init_fn=_live_as_long_as_parent,
     )
-    for batch in loader:
-        yield batch if isinstance(batch, UserError) else batch.to(world.device)
+    batches = iter(loader)
+    try:
+        for batch in batches:
+            yield batch if isinstance(batch, UserError) else batch.to(world.device)
+    finally:
+        # A traceback would keep the workers alive, and they ignore the SIGTERM sent at exit.
+        if isinstance(batches, _MultiProcessingDataLoaderIter):
+            batches._shutdown_workers()
+            for worker in batches._workers:
+                worker.kill()
+
+
+def _default_workers(batch_bytes: int) -> int:
+    cores = len(os.sched_getaffinity(0)) // (ranks := int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    wanted = min(MOST_WORKERS, max(1, cores))
+    # Each worker keeps two batches in shared memory while it makes a third.
+    room = shutil.disk_usage("/dev/shm").free // (3 * batch_bytes * ranks)
+    if room < wanted:
+        notice(f"/dev/shm has room for {room} loader workers. In Docker, raise --shm-size.")
+    return min(wanted, room)
 
 
 def _live_as_long_as_parent(_worker: int) -> None:

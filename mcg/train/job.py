@@ -71,6 +71,10 @@ def _open_whole(shards: Path | str, cache: Path | None) -> Dataset:
         # Reading one sample checks every shard's length, now rather than hours in.
         if not dataset.split(name)[:1]:
             raise UserError(f"{dataset.path}: training needs images in both train and val.")
+    if not dataset.split("train").most_objects:
+        raise UserError(f"{dataset.path}: train has no labelled object. `mcg stats` may say why.")
+    if not dataset.split("val").most_objects:
+        notice("val has no labelled object, so there will be no scores, and `best` will be `last`.")
     return dataset
 
 

@@ -24,6 +24,8 @@ from mcg.train.step import Trainer
 from mcg.train.stopping import StopRequests
 from mcg.train.validation import validate
 
+MOST_SCORING = 0.05  # of the time, in a run that the clock ends
+
 
 @dataclass
 class Loop:
@@ -39,7 +41,9 @@ class Loop:
         self.split = self.dataset.split("train")
         self.meter = Meter(self.recipe, len(self.split), self.world, self.progress, self.log)
         self.progress.share = self._share_at(self.progress.step)
-        self._saved_at = self.progress.seconds
+        # The run's length may have changed.
+        self.progress.validated_share = self._share_at(self.progress.validated_step)
+        self._saved_at, self._scoring = self.progress.seconds, 0.0
 
     def run(self) -> Scores | None:
         """Train to the end and return the last scores, or None if told to stop before it."""
@@ -49,7 +53,8 @@ class Loop:
         with StopRequests() as requests, closing(batches):
             for batch in batches:
                 mistake = batch if isinstance(batch, UserError) else None
-                started = started or time.monotonic() - progress.seconds
+                if progress.step <= first_step + 1:  # the first step compiles and tunes: no clock
+                    started = time.monotonic() - progress.seconds
 
                 # Ranks agree on the time and on stopping, so that all take the same branches.
                 progress.seconds, stop, failed = world.largest(
@@ -71,7 +76,7 @@ class Loop:
                 if self._validation_due():
                     self._save()  # first, since validation may meet a damaged shard
                     self._validate()
-                    self._save()
+                    self._scoring += world.largest(time.monotonic() - started)[0] - progress.seconds
                 elif progress.seconds - self._saved_at >= 60 * options.checkpoint_minutes:
                     self._save()
 
@@ -103,7 +108,8 @@ class Loop:
         progress, parts = self.progress, self.options.validations
         images_since = (progress.step - progress.validated_step) * self.recipe.batch
         new_part = int(progress.validated_share * parts) < int(progress.share * parts)
-        return new_part and images_since >= len(self.split)
+        affordable = not self.recipe.minutes or self._scoring <= MOST_SCORING * progress.seconds
+        return new_part and images_since >= len(self.split) and affordable
 
     def _validate(self) -> Scores:
         progress, classes = self.progress, self.dataset.classes

@@ -1,5 +1,6 @@
 """Turns the steps' figures into log lines: the one place where they are read from the device."""
 
+import time
 from dataclasses import dataclass
 
 import torch
@@ -26,7 +27,7 @@ class Meter:
 
     def __post_init__(self) -> None:
         self._rows: list[Tensor] = []
-        self._flushed_at, self._skipped = self.progress.seconds, 0
+        self._flushed_at, self._skipped = time.monotonic(), 0
 
     def add(self, figures: Tensor) -> None:
         self._rows.append(figures)
@@ -45,8 +46,8 @@ class Meter:
                 "Lower `rate` or set `precision: float32` in a recipe file, with a new --out."
             )
         progress, means = self.progress, rows[finite].mean(0).tolist()
-        step_seconds = (progress.seconds - self._flushed_at) / len(rows)
-        self._flushed_at = progress.seconds
+        step_seconds = (time.monotonic() - self._flushed_at) / len(rows)
+        self._flushed_at = time.monotonic()
         figures = {
             "epoch": progress.step * self.recipe.batch / self.images,
             "loss": sum(means[: len(TERMS)]),
@@ -58,7 +59,9 @@ class Meter:
         }
         self.write(figures)
         if self.log is not None:
-            seconds_left = progress.seconds * max(0, 1 / progress.share - 1)
+            total = self.recipe.total_steps(self.images)
+            by_clock = 60 * (self.recipe.minutes or 0) - progress.seconds
+            seconds_left = max(0, (total - progress.step) * step_seconds if total else by_clock)
             self.log.show(progress.step, progress.share, seconds_left, figures)
 
     def write(self, figures: dict[str, float]) -> None:

@@ -3,13 +3,13 @@
 import math
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import (
     ConfigDict,
+    Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     TypeAdapter,
@@ -33,7 +33,7 @@ class Recipe:
     size: str = "640"
     queries: PositiveInt | None = None  # in place of the model's own count
     init: str | None = None  # weights to start from
-    seed: NonNegativeInt = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     batch: PositiveInt = 16  # over all ranks
 
     epochs: PositiveFloat | None = 300

@@ -102,8 +102,8 @@ class RunFolder:
     def _record(self) -> dict[str, Any]:
         path = self.path / RECORD
         try:
-            return json.loads(path.read_bytes()) if path.exists() else {}
-        except ValueError as error:
+            return {**json.loads(path.read_bytes())} if path.exists() else {}
+        except (ValueError, TypeError) as error:
             raise UserError(
                 f"{path}: damaged ({error}). Restore it or name another --out."
             ) from None
