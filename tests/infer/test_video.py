@@ -1,5 +1,6 @@
 import json
 import sys
+from ctypes.util import find_library
 from fractions import Fraction
 
 import av
@@ -9,11 +10,11 @@ import pytest
 from mcg import Detections
 from mcg.data.sample import Classes
 from mcg.infer.predict_video import detect_video
-from mcg.infer.tracks import Tracker
 from mcg.infer.video import VideoReader
 from tests.infer.stand_in import exact_detector, painted
 
 MILLISECOND = Fraction(1, 1000)
+needs_opencv = pytest.mark.skipif(not find_library("GL"), reason="OpenCV needs libGL")
 
 
 def write_video(path, images, times=None, rotation=0):
@@ -68,6 +69,7 @@ def test_a_turned_video_of_odd_sides_and_uneven_times(cli, exact, tmp_path, rota
         assert outline[0] - outline[1] > 50
 
 
+@needs_opencv
 def test_tracks_keep_their_identity_through_a_missed_frame(cli, exact, tmp_path):
     def boxes(i):
         return [(5 + 4 * i, 20, 15 + 4 * i, 30), (110 - 4 * i, 34, 120 - 4 * i, 44)]
@@ -92,7 +94,10 @@ def test_tracks_keep_their_identity_through_a_missed_frame(cli, exact, tmp_path)
     assert len(played(tmp_path / "out/video.mp4")) == 20
 
 
+@needs_opencv
 def test_tracks_follow_the_threshold_and_a_jerking_camera():
+    from mcg.infer.tracks import Tracker
+
     ground = np.random.default_rng(0).integers(255, size=(40, 60, 3), dtype=np.uint8)
     ground, tracker = ground.repeat(12, 0).repeat(12, 1), Tracker(0.1, 30, 480)
     xyxy = np.array([[100.0, 100, 108, 108], [200, 150, 208, 158]])
