@@ -28,7 +28,7 @@ def ablation(job: Job) -> None:
         weights = Weights.load(job.out / model)
         detector = Detector(weights, device=job.runtime.device)
         found = list(detector.candidates(benchmark.split))
-        evaluation = benchmark.of_detections(found, model, str(detector.size))
+        evaluation = benchmark.of_detections(found, model, detector.setting)
         counts, speed = count(weights.model.config, weights.size), frames_per_second(detector)
         scores[model] = evaluation.scores
         gflops[model] = f"{counts.paper_gflops:.1f}", str(GFLOPS[model])

@@ -30,7 +30,7 @@ def reproduce(job: Job) -> None:
     found = list(track(detector.candidates(dataset.split("val")), "Detecting"))
     for protocol in PROTOCOLS:
         benchmark = Benchmark(job.shards, "val", protocol)
-        evaluation = benchmark.of_detections(found, "mcg", str(detector.size))
+        evaluation = benchmark.of_detections(found, "mcg", detector.setting)
         write_report(job.out / protocol, evaluation.scores, benchmark.split, evaluation.setting)
         tables = [metrics_table(evaluation.scores)]
         if protocol == "coco":

@@ -109,7 +109,7 @@ def _start(
 
 
 def _finish(folder: RunFolder, scores: Scores, dataset: Dataset, data: str, recipe: Recipe) -> None:
-    setting = Setting(str(folder.path / LAST), data, "val", recipe.size)
+    setting = Setting(str(folder.path / LAST), data, "val", recipe.scored_at)
     training = curves(folder.path, "loss", "AP", "AP50", "rate", "images_per_second")
     page = write_report(folder.path, scores, dataset.split("val"), setting, training)
     folder.finish()

@@ -129,7 +129,8 @@ class Loop:
         if best and math.isfinite(ap):
             progress.best_ap = ap
         self.meter.write(scores.metrics)
-        notice(f"step {progress.step}: AP {ap:.1f}, AP50 {ap50:.1f} (coco, val, {weights.size})")
+        setting = f"coco, val, {self.recipe.scored_at}"
+        notice(f"step {progress.step}: AP {ap:.1f}, AP50 {ap50:.1f} ({setting})")
         return scores
 
     def _save(self) -> None:

@@ -63,6 +63,11 @@ class Recipe:
     def input_size(self) -> Size:
         return Size.parse(self.size)
 
+    @property
+    def scored_at(self) -> str:
+        """What a score must name: a model that trains on native crops is validated on tiles."""
+        return f"{self.size}, in tiles" if self.augmentation.native else self.size
+
     def total_steps(self, images: int) -> int | None:
         """None if the clock ends the run."""
         return math.ceil(self.epochs * images / self.batch) if self.epochs else self.steps
