@@ -39,6 +39,7 @@ step=$!
 while kill -0 "$step" 2>/dev/null; do wait "$step"; done # a trap interrupts `wait`
 wait "$step"
 status=$?
+trap '' USR1 TERM # requeueing signals this job, which must not cut its clean-up short
 
 # scancel also makes the ranks save, but its job is no longer running. A preempted job may have
 # been ended before it could save, as it started or scored.
