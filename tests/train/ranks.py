@@ -45,6 +45,7 @@ class Job:
     def __init__(self, ranks, function, *arguments):
         self.scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self.scratch.name)
+        (self.folder / "output").touch()  # a rank may be killed before it opens this
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         self.processes = [
