@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import tyro
-
+from mcg.cli import parse
 from mcg.data.download import MIRROR, download_visdrone
 from mcg.data.pack import pack
 from mcg.errors import UserError
@@ -46,9 +45,8 @@ class Job:
 
 
 def main(pipeline: Callable[[Job], None]) -> None:
-    flags = tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
     try:
-        pipeline(tyro.cli(Job, description=pipeline.__doc__, config=flags))
+        pipeline(parse(Job, description=pipeline.__doc__))
     except (UserError, OSError) as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -3,9 +3,13 @@
 import argparse
 import io
 import sys
+from collections.abc import Callable
 from importlib import import_module
+from typing import Any, TypeVar
 
 from mcg.errors import UserError
+
+T = TypeVar("T")
 
 COMMANDS = {
     "demo": "generate scenes, then pack, train, score and draw them",
@@ -37,21 +41,18 @@ def main(argv: list[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
-    import tyro
-
     try:
-        tyro.cli(
-            import_module(f"mcg.cli.{command}").run,
-            prog=f"mcg {command}",
-            args=argv[1:],
-            config=(
-                tyro.conf.FlagCreatePairsOff,
-                tyro.conf.OmitArgPrefixes,
-                tyro.conf.DisallowNone,
-            ),
-        )
+        parse(import_module(f"mcg.cli.{command}").run, prog=f"mcg {command}", args=argv[1:])
     except (UserError, OSError) as error:
         print(f"mcg {command}: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def parse(target: Callable[..., T], **settings: Any) -> T:
+    """Call `target` with the command line's values, under the flag rules of every command."""
+    import tyro
+
+    flags = tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
+    return tyro.cli(target, config=flags, **settings)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from mcg.loss.boxes import to_xyxy
 from mcg.model.heads import Predictions
 from mcg.model.selection import rows_of
 
@@ -37,6 +37,5 @@ def best_pairs(logits: Tensor) -> Ranked:
 
 def ranked_boxes(predictions: Predictions, ranked: Ranked) -> tuple[Tensor, Tensor, Tensor]:
     """xyxy as shares of the input, scores and labels."""
-    centre, size = rows_of(predictions.cxcywh, ranked.queries).chunk(2, 2)
-    xyxy = torch.cat([centre - size / 2, centre + size / 2], 2).clamp(0, 1)
+    xyxy = to_xyxy(rows_of(predictions.cxcywh, ranked.queries)).clamp(0, 1)
     return xyxy, ranked.logits.sigmoid(), ranked.labels

@@ -21,7 +21,6 @@ class Progress:
     seconds: float = 0.0
     share: float = 0.0  # of the run
     validated_step: int = 0
-    validated_share: float = 0.0
     best_ap: float | None = None
 
 

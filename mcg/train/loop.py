@@ -41,8 +41,7 @@ class Loop:
         self.split = self.dataset.split("train")
         self.meter = Meter(self.recipe, len(self.split), self.world, self.progress, self.log)
         self.progress.share = self._share_at(self.progress.step)
-        # The run's length may have changed.
-        self.progress.validated_share = self._share_at(self.progress.validated_step)
+        self._validated_share = self._share_at(self.progress.validated_step)
         self._saved_at, self._scoring = self.progress.seconds, 0.0
 
     def run(self) -> Scores | None:
@@ -107,7 +106,7 @@ class Loop:
     def _validation_due(self) -> bool:
         progress, parts = self.progress, self.options.validations
         images_since = (progress.step - progress.validated_step) * self.recipe.batch
-        new_part = int(progress.validated_share * parts) < int(progress.share * parts)
+        new_part = int(self._validated_share * parts) < int(progress.share * parts)
         affordable = not self.recipe.minutes or self._scoring <= MOST_SCORING * progress.seconds
         return new_part and images_since >= len(self.split) and affordable
 
@@ -125,7 +124,7 @@ class Loop:
                 replace(weights, threshold=scores.threshold).save(self.folder.path / name)
 
         self.world.on_leader(write)
-        progress.validated_step, progress.validated_share = progress.step, progress.share
+        progress.validated_step, self._validated_share = progress.step, progress.share
         if best and math.isfinite(ap):
             progress.best_ap = ap
         self.meter.write(scores.metrics)

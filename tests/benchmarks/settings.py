@@ -9,6 +9,10 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
 
 
+def gpu(*row):
+    return pytest.param("cuda", *row, marks=needs_gpu)
+
+
 def graphed(call, inputs):
     """`call`, which returns a tensor or several, as the replay of a CUDA graph.
 

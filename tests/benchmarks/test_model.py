@@ -17,15 +17,11 @@ from mcg.train.graphs import EAGER_STEPS, GraphedStep
 from mcg.train.recipe import load_recipe
 from mcg.train.step import Trainer
 from mcg.train.world import join_world
-from tests.benchmarks.settings import LAYOUTS, graphed, needs_gpu
+from tests.benchmarks.settings import LAYOUTS, gpu, graphed
 from tests.loss.helpers import random_targets
 from tests.model.helpers import trained_like, transformers_rtdetr
 
 OBJECT_COUNTS = [12, 53, 31, 140]  # VisDrone averages 53, with a long tail
-
-
-def gpu(*row):
-    return pytest.param("cuda", *row, marks=needs_gpu)
 
 
 @pytest.fixture(autouse=True)

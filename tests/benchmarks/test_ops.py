@@ -12,14 +12,10 @@ from torch import nn
 from mcg import ops
 from mcg.model.context_guided import ContextGuidedDown
 from mcg.ops import cases
-from tests.benchmarks.settings import LAYOUTS, graphed, needs_gpu
+from tests.benchmarks.settings import LAYOUTS, gpu, graphed
 
 FORWARD, BOTH = "forward", "with backward"
 LEVELS = (160, 160), (80, 80), (40, 40)
-
-
-def gpu(*row):
-    return pytest.param("cuda", *row, marks=needs_gpu)
 
 
 @pytest.fixture(autouse=True)
