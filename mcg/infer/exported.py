@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_convert
 
 from mcg.errors import UserError
 from mcg.extras import needs_extra
+from mcg.loss.boxes import to_cxcywh
 from mcg.model.heads import Predictions
 from mcg.model.weights import FORMAT, Card
 
@@ -50,4 +50,4 @@ class Exported(Card):
         """As a `Runner`."""
         xyxy, _, _, logits = self.outputs(pixels)
         sides = torch.tensor([pixels.shape[2], pixels.shape[1]] * 2)
-        return Predictions(logits, box_convert(xyxy / sides, "xyxy", "cxcywh"))
+        return Predictions(logits, to_cxcywh(xyxy / sides))

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from mcg.ops import native
 from mcg.ops.native import kernels
+from mcg.ops.registry import operator
 
 WORST = 1e9  # stands in for NaN and infinite costs, as in the kernel
 
@@ -20,7 +21,6 @@ def assign(cost: Tensor, count: Tensor) -> Tensor:
     return (solve if native.has_kernel(cost) else assign_reference)(cost, count.contiguous())
 
 
-@torch.compiler.disable
 def assign_reference(cost: Tensor, count: Tensor) -> Tensor:
     from scipy.optimize import linear_sum_assignment  # slow to import, and rarely needed
 
@@ -32,7 +32,7 @@ def assign_reference(cost: Tensor, count: Tensor) -> Tensor:
     return matched.to(cost.device)
 
 
-@torch.library.custom_op("mcg::assign", mutates_args=())
+@operator("assign")
 def solve(cost: Tensor, count: Tensor) -> Tensor:
     matched, side = _empty_matches(cost, count), max(cost.shape[1:])
     duals = cost.new_empty(len(cost), 3, side, dtype=torch.float64)
@@ -41,6 +41,6 @@ def solve(cost: Tensor, count: Tensor) -> Tensor:
     return matched
 
 
-@solve.register_fake
+@torch.library.register_fake(solve)
 def _empty_matches(cost: Tensor, count: Tensor) -> Tensor:
     return count.new_empty(cost.shape[0], cost.shape[2])

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from mcg.ops import native
 from mcg.ops.native import kernels
+from mcg.ops.registry import operator
 
 Shapes = Sequence[tuple[int, int]]
 
@@ -51,19 +52,19 @@ def deformable_attention_reference(
     return total.transpose(1, 2).to(value.dtype)
 
 
-@torch.library.custom_op("mcg::deformable_attention", mutates_args=())
+@operator("deformable_attention", differentiable=True)
 def attend(value: Tensor, sides: list[int], xy: Tensor, weights: Tensor) -> Tensor:
     output = _empty_output(value, sides, xy, weights)
     kernels.attend(value, sides, xy, weights, output)
     return output
 
 
-@attend.register_fake
+@torch.library.register_fake(attend)
 def _empty_output(value: Tensor, sides: list[int], xy: Tensor, weights: Tensor) -> Tensor:
     return value.new_empty(*weights.shape[:3], value.shape[3])
 
 
-@torch.library.custom_op("mcg::deformable_attention_backward", mutates_args=())
+@operator("deformable_attention_backward")
 def _attend_backward(
     grad: Tensor, value: Tensor, xy: Tensor, weights: Tensor, sides: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,7 +74,7 @@ def _attend_backward(
     return grads[0].to(value.dtype), grads[1], grads[2]
 
 
-@_attend_backward.register_fake
+@torch.library.register_fake(_attend_backward)
 def _(
     grad: Tensor, value: Tensor, xy: Tensor, weights: Tensor, sides: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -90,4 +91,4 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return grad_value, None, grad_xy, grad_weights
 
 
-attend.register_autograd(_backward, setup_context=_save)
+torch.library.register_autograd(attend, _backward, setup_context=_save)

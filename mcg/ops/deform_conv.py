@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from mcg.ops import native
 from mcg.ops.dense import linear
 from mcg.ops.native import kernels, to_nchw, to_nhwc
+from mcg.ops.registry import operator
 
 Pair = int | tuple[int, int]
 
@@ -168,7 +169,7 @@ def deform_columns_reference(
     return samples.transpose(3, 4).reshape(batch, rows, columns, taps, channels).to(input.dtype)
 
 
-@torch.library.custom_op("mcg::deform_columns", mutates_args=())
+@operator("deform_columns", differentiable=True)
 def deform_columns(input: Tensor, offset: Tensor, mask: Tensor, window: list[int]) -> Tensor:
     """Each tap's modulated sample: (B, Ho, Wo, taps, C).
 
@@ -183,12 +184,12 @@ def deform_columns(input: Tensor, offset: Tensor, mask: Tensor, window: list[int
     return columns
 
 
-@deform_columns.register_fake
+@torch.library.register_fake(deform_columns)
 def _empty_columns(input: Tensor, offset: Tensor, mask: Tensor, window: list[int]) -> Tensor:
     return input.new_empty(*mask.shape[:3], mask.shape[4], input.shape[3])
 
 
-@torch.library.custom_op("mcg::deform_columns_backward", mutates_args=())
+@operator("deform_columns_backward")
 def _columns_backward(
     grad: Tensor, input: Tensor, offset: Tensor, mask: Tensor, window: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -207,7 +208,7 @@ def _columns_backward(
     return grad_input.to(input.dtype), grad_offset.sum(0), grad_mask.sum(0)
 
 
-@_columns_backward.register_fake
+@torch.library.register_fake(_columns_backward)
 def _(
     grad: Tensor, input: Tensor, offset: Tensor, mask: Tensor, window: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -223,4 +224,4 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *_columns_backward(grad, *ctx.saved_tensors, ctx.window), None
 
 
-deform_columns.register_autograd(_backward, setup_context=_save)
+torch.library.register_autograd(deform_columns, _backward, setup_context=_save)

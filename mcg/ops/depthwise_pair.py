@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mcg.ops.native import kernels
+from mcg.ops.registry import operator
 from mcg.ops.spans import empty_sums, spans_per_image
 
 
@@ -15,7 +16,7 @@ def pack_filters(weight: Tensor, bias: Tensor) -> Tensor:
     return torch.cat([taps, bias.view(2, -1)])
 
 
-@torch.library.custom_op("mcg::depthwise_pair", mutates_args=())
+@operator("depthwise_pair", differentiable=True)
 def depthwise_pair(x: Tensor, filters: Tensor, dilation: int, activate: bool) -> Tensor:
     """(B, H, W, 2C). `activate` adds SiLU, for inference only."""
     joint = _empty_joint(x, filters, dilation, activate)
@@ -23,12 +24,12 @@ def depthwise_pair(x: Tensor, filters: Tensor, dilation: int, activate: bool) ->
     return joint
 
 
-@depthwise_pair.register_fake
+@torch.library.register_fake(depthwise_pair)
 def _empty_joint(x: Tensor, filters: Tensor, dilation: int, activate: bool) -> Tensor:
     return x.new_empty(*x.shape[:3], 2 * x.shape[3])
 
 
-@torch.library.custom_op("mcg::depthwise_pair_backward", mutates_args=())
+@operator("depthwise_pair_backward")
 def _pair_backward(
     grad: Tensor, x: Tensor, filters: Tensor, dilation: int
 ) -> tuple[Tensor, Tensor]:
@@ -37,7 +38,7 @@ def _pair_backward(
     return grad_x, sums.sum((0, 1))
 
 
-@_pair_backward.register_fake
+@torch.library.register_fake(_pair_backward)
 def _(grad: Tensor, x: Tensor, filters: Tensor, dilation: int) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape), filters.new_empty(filters.shape)
 
@@ -53,4 +54,4 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *_pair_backward(grad, *ctx.saved_tensors, ctx.dilation), None, None
 
 
-depthwise_pair.register_autograd(_backward, setup_context=_save)
+torch.library.register_autograd(depthwise_pair, _backward, setup_context=_save)

@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mcg.ops.native import kernels, real_dtype
+from mcg.ops.registry import operator
 from mcg.ops.spans import empty_sums, spans_per_image
 
 
-@torch.library.custom_op("mcg::channel_moments", mutates_args=())
+@operator("channel_moments")
 def channel_moments(x: Tensor, synced: bool) -> Tensor:
     """(2, C): mean and biased variance, over all ranks' equal batches if `synced`."""
     sums = empty_sums(x, 2)
@@ -30,7 +31,7 @@ def channel_moments(x: Tensor, synced: bool) -> Tensor:
     return torch.stack([mean, ranks[:, 1].mean(0) + between])
 
 
-@channel_moments.register_fake
+@torch.library.register_fake(channel_moments)
 def _(x: Tensor, synced: bool) -> Tensor:
     return x.new_empty(2, x.shape[3], dtype=real_dtype(x))
 
@@ -59,13 +60,13 @@ def _activate(x: Tensor, affine: Tensor, gate: list[Tensor], output: Tensor) -> 
     return pooled
 
 
-@torch.library.custom_op("mcg::affine_silu_", mutates_args=["x"])
+@operator("affine_silu_", mutates=["x"])
 def affine_silu_(x: Tensor, affine: Tensor, gate: list[Tensor]) -> None:
     """The inference form, in place."""
     _activate(x, affine, gate, x)
 
 
-@torch.library.custom_op("mcg::norm_silu", mutates_args=())
+@operator("norm_silu", differentiable=True)
 def norm_silu(
     x: Tensor,
     moments: Tensor,
@@ -85,7 +86,7 @@ def norm_silu(
     return output, _activate(x, norm_affine(moments, weight, bias, eps), gate, output)
 
 
-@norm_silu.register_fake
+@torch.library.register_fake(norm_silu)
 def _(
     x: Tensor, moments: Tensor, weight: Tensor, bias: Tensor, gate: list[Tensor], *_: Any
 ) -> tuple[Tensor, Tensor]:
@@ -104,7 +105,7 @@ def _gate_backward(
         return factor, first @ gate[0], grads
 
 
-@torch.library.custom_op("mcg::norm_silu_backward", mutates_args=())
+@operator("norm_silu_backward")
 def _norm_silu_backward(
     grad: Tensor,
     pooled: Tensor,
@@ -141,7 +142,7 @@ def _norm_silu_backward(
     return [grad_x, grad_weight, grad_bias, *gate_grads]
 
 
-@_norm_silu_backward.register_fake
+@torch.library.register_fake(_norm_silu_backward)
 def _(
     grad: Tensor,
     pooled: Tensor,
@@ -167,4 +168,4 @@ def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Any, ...]:
     return x, None, weight, bias, gate, None, None, None
 
 
-norm_silu.register_autograd(_backward, setup_context=_save)
+torch.library.register_autograd(norm_silu, _backward, setup_context=_save)

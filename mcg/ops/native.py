@@ -85,11 +85,14 @@ def _notice_once(problem: str) -> None:
     notice(f"mcg is using its slower reference ops: {problem}.")
 
 
-@torch.compiler.assume_constant_result
 def _cuda_ready(device: int) -> bool:
     if problem := cuda_problem(device):
         _notice_once(problem)
     return problem is None
+
+
+# What `torch.compiler.assume_constant_result` does, without importing the compiler.
+vars(_cuda_ready)["_dynamo_marked_constant"] = True
 
 
 def has_kernel(tensor: Tensor) -> bool:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -100,6 +103,14 @@ def test_images_decoded_ahead_on_the_gpu_keep_their_own_pixels(weights, photo, t
     detector = Detector.load(weights, device="cuda")
     for found, file in zip(detector(files), files, strict=True):
         np.testing.assert_allclose(found.scores[:10], detector(file).scores[:10], atol=2e-3)
+
+
+def test_detecting_does_not_import_the_compiler(weights):
+    script = (
+        f"import sys, mcg, torch; mcg.Detector.load({str(weights)!r})(torch.rand(3, 9, 9));"
+        "assert 'torch._dynamo' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_weights_that_overflow_half_precision_run_in_float32(weights, capsys):

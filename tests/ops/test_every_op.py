@@ -70,6 +70,15 @@ def test_gradcheck(op):
     assert torch.autograd.gradcheck(lambda *_: case(), tuple(case.leaves().values()))
 
 
+@pytest.mark.parametrize("op", SMALL)
+def test_a_second_derivative_is_refused(op):
+    case = SMALL[op]().to("cpu", torch.float64)
+    leaves = list(case.leaves().values())
+    first = torch.autograd.grad(case().square().sum(), leaves, create_graph=True)
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        sum(gradient.sum() for gradient in first).backward()
+
+
 @every_op
 @every_device
 def test_opcheck(op, device):

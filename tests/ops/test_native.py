@@ -90,6 +90,10 @@ def test_notice_for_an_unfit_driver(fake_gpu, capsys):
     assert "Update the NVIDIA driver" in the_one_notice(fake_gpu((9, 0)), capsys)
 
 
+def test_the_compiler_takes_a_gpus_readiness_as_a_constant():
+    assert vars(native._cuda_ready) == vars(torch.compiler.assume_constant_result(lambda: None))
+
+
 def test_ops_that_were_never_built(monkeypatch):
     monkeypatch.setattr(native, "find_spec", lambda _: None)
     with pytest.raises(ImportError, match="not built: run `pip install"):
