@@ -15,6 +15,7 @@ from mcg.extras import needs_extra
 
 if TYPE_CHECKING:
     import supervision
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Detections:
         return len(self.scores)
 
     def __getitem__(self, keep: Any) -> "Detections":
-        """Select by a slice, a mask or an array of positions."""
+        """Select by a position, a slice, a mask or an array of positions."""
+        keep = [keep] if isinstance(keep, int | np.integer) else keep
         tracks = None if self.tracks is None else self.tracks[keep]
         return Detections(
             self.xyxy[keep], self.scores[keep], self.labels[keep], self.classes, tracks
@@ -41,12 +43,14 @@ class Detections:
     def names(self) -> list[str]:
         return [self.classes.names[label] for label in self.labels]
 
-    def draw(self, image: Image.Image | NDArray[np.uint8] | Path | str) -> Image.Image:
+    def draw(self, image: "str | Path | bytes | Image.Image | np.ndarray | Tensor") -> Image.Image:
         """A copy of the image with the boxes, coloured by class, or by track if they have any."""
-        if isinstance(image, Path | str):
-            image = load_image(Path(image))
-        elif isinstance(image, np.ndarray):
-            image = Image.fromarray(image)
+        if isinstance(image, str | Path | bytes):
+            image = load_image(image if isinstance(image, bytes) else Path(image))
+        elif not isinstance(image, Image.Image):
+            from mcg.data.pixels import to_tensor  # not above, since scoring runs without torch
+
+            image = Image.fromarray(to_tensor(image).permute(1, 2, 0).cpu().numpy())
         if self.tracks is None:
             return draw_boxes(image, self.xyxy, self.labels, self.classes.names, self.scores)
         tracks = self.tracks.tolist()

@@ -1,6 +1,6 @@
 """Views with more objects than the model has queries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ CROWDED = 0.4
 CONFIDENT = 0.25  # the least score that counts: a barely trained model's threshold is near 0
 SPLITS = 2
 
-Look = Callable[[list[View]], Iterator[Detections]]
+Look = Callable[[list[View]], list[Detections]]
 
 
 @dataclass(frozen=True)
@@ -57,4 +57,4 @@ def _only(view: View, part: Windows) -> View:
     area = slice(part[1], part[3]), slice(part[0], part[2])
     pixels = torch.full_like(view.pixels, GREY)
     pixels[area] = view.pixels[area]
-    return View(pixels, view.window)
+    return view._replace(pixels=pixels)

@@ -1,15 +1,11 @@
 """A trained model that takes images and returns boxes in their own pixels."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby, islice
-from operator import itemgetter
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
-import numpy as np
 import torch
 
 from mcg.console import notice
@@ -17,19 +13,19 @@ from mcg.data.detections import Detections
 from mcg.data.sample import Classes, Sample
 from mcg.errors import UserError
 from mcg.infer.crowds import SPLITS, Crowds, Look
-from mcg.infer.device import choose_device
-from mcg.infer.frames import Frame, ImageLike, View, read_ahead
+from mcg.infer.device import choose_device, run_ahead
+from mcg.infer.frames import Frame, View
 from mcg.infer.outputs import Ranking, best_classes, best_pairs, ranked_boxes
+from mcg.infer.reader import Reader
 from mcg.infer.runner import Runner
-from mcg.infer.seams import TRUSTED, Seen, merge
+from mcg.infer.seams import by_frame
+from mcg.infer.sources import ImageLike
 from mcg.infer.tiles import Tiling
 from mcg.model.config import Size
 from mcg.model.weights import Weights
 
 if TYPE_CHECKING:
     from mcg.infer.exported import Exported
-
-Key = tuple[int, int, int]  # a view's frame: its number, width and height
 
 
 class Detector:
@@ -60,6 +56,7 @@ class Detector:
         pixels = self.size.height * self.size.width
         # On a CPU, batches only pay while their maps stay in the cache.
         self.batch = min(32, max(1, (2**18 if self.device.type == "cpu" else 2**24) // pixels))
+        self.read = Reader(self.size, self.device, self.tiling, self.batch)
         self._used_tiles = False
         self._notices: set[str] = set()
 
@@ -101,76 +98,78 @@ class Detector:
 
         `threshold` is the lowest score kept. By default it is the one that validation found best.
         """
-        if isinstance(images, ImageLike) and getattr(images, "ndim", 0) != 4:
-            return next(self.stream([images], threshold))
+        several = isinstance(images, Iterable) and not isinstance(images, ImageLike)
+        if not several and getattr(images, "ndim", 0) != 4:
+            return next(self.stream([images], threshold))  # type: ignore[list-item]
         return list(self.stream(images, threshold))  # type: ignore[arg-type]
 
     def stream(
         self, images: Iterable[ImageLike], threshold: float | None = None
     ) -> Iterator[Detections]:
         """As a call, but one image's result at a time, in bounded memory."""
-        return self.detect(map(Future.result, self.read(images)), threshold)
-
-    def read(self, images: Iterable[ImageLike | Sample]) -> Iterator[Future[Frame]]:
-        return read_ahead(images, self.size, self.device, self.tiling, 2 * self.batch)
+        return self.detect(map(_or_raise, self.read(images)), threshold)
 
     def detect(
         self, frames: Iterable[Frame], threshold: float | None = None
     ) -> Iterator[Detections]:
         """Each query's best class, where it scores `threshold` or more."""
         least = self.threshold if threshold is None else threshold
-        once = partial(self._look, ranking=best_classes)
-        crowds = Crowds(once, self.threshold, 0 if self.tile == 0 else SPLITS, self._notice_once)
-
-        def look(views: list[View]) -> Iterator[Detections]:
-            for found in map(crowds.complete, views, once(views)):
-                yield found[found.scores >= TRUSTED * least]  # a weaker piece may complete a box
-
-        return (found[found.scores >= least] for found in self._run(frames, look))
+        if not 0 <= least <= 1:
+            raise UserError(f"threshold {least}: give a score from 0 to 1.")
+        look = partial(self._look, ranking=best_classes)
+        crowds = Crowds(look, self.threshold, 0 if self.tile == 0 else SPLITS, self._notice_once)
+        seen = ((view, crowds.complete(view, found)) for view, found in self._run(frames, look))
+        return by_frame(seen, least)
 
     def candidates(self, samples: Iterable[Sample]) -> Iterator[Detections]:
         """What is scored: each view's best pairs of query and class, as many as it has queries."""
-        frames = map(Future.result, self.read(samples))
-        return self._run(frames, partial(self._look, ranking=best_pairs))
+        frames = map(_or_raise, self.read(samples))
+        return by_frame(self._run(frames, partial(self._look, ranking=best_pairs)), 0)
 
-    def _run(self, frames: Iterable[Frame], look: Look) -> Iterator[Detections]:
-        frames = iter(frames)
+    def _run(self, frames: Iterable[Frame], look: Look) -> Iterator[tuple[View, Detections]]:
+        def run(views: list[View]) -> Iterator[tuple[View, Detections]]:
+            return zip(views, look(views), strict=True)
+
+        batches = self._batches(iter(frames))
+        if self.device.type == "cpu":
+            return chain.from_iterable(map(run, batches))
+        # A GPU takes the next batch while the host deals with the boxes of this one.
+        return chain.from_iterable(run_ahead(run, batches, self.device, threads=1))
+
+    def _batches(self, frames: Iterator[Frame]) -> Iterator[list[View]]:
         # A batch of views never spans two batches of frames, which ranks share out in validation.
         for first in frames:
-            views = self._views(chain([first], islice(frames, self.batch - 1)))
-            for (_, *size), group in groupby(self._in_batches(views, look), key=itemgetter(0)):
-                whole, *tiles = (seen for _, seen in group)
-                found = merge(tiles, whole) if tiles else whole.found
-                found = Seen(np.array([0, 0, *size]), found).clipped().found
-                yield replace(found, xyxy=found.xyxy.astype(np.float32))
+            group = chain([first], islice(frames, self.batch - 1))
+            views = chain.from_iterable(map(self._views, group))
+            while batch := list(islice(views, self.batch)):
+                yield batch
 
-    def _views(self, frames: Iterable[Frame]) -> Iterator[tuple[Key, View]]:
-        for number, frame in enumerate(frames):
-            self._used_tiles |= frame.detail is not None
-            if frame.detail is not None and self.tile is None and self.tiling.above:
-                self._notice_once(
-                    f"Frames longer than {self.tiling.above:,} px would show objects far smaller "
-                    f"than training did, so they get tiles of {self.tiling.side:,} px too. "
-                    "--tile sets the side, and 0 turns them off."
-                )
-            for view in frame.views(self.tiling.side):
-                yield (number, frame.width, frame.height), view
+    def _views(self, frame: Frame) -> Iterator[View]:
+        self._used_tiles |= frame.detail is not None
+        if frame.detail is not None and self.tile is None and self.tiling.above:
+            self._notice_once(
+                f"Frames longer than {self.tiling.above:,} px would show objects far smaller "
+                f"than training did, so they get tiles of {self.tiling.side:,} px too. "
+                "--tile sets the side, and 0 turns them off."
+            )
+        return frame.views(self.tiling.side)
 
-    def _in_batches(
-        self, views: Iterator[tuple[Key, View]], look: Look
-    ) -> Iterator[tuple[Key, Seen]]:
-        while batch := list(islice(views, self.batch)):
-            for (key, view), found in zip(batch, look([view for _, view in batch]), strict=True):
-                yield key, Seen(view.window, found)
-
-    def _look(self, views: list[View], ranking: Ranking) -> Iterator[Detections]:
+    def _look(self, views: list[View], ranking: Ranking) -> list[Detections]:
         predictions = self.runner(torch.stack([view.pixels for view in views]))
         outputs = ranked_boxes(predictions, ranking(predictions.logits))
-        arrays = (tensor.cpu().numpy() for tensor in outputs)
-        for view, shares, scores, labels in zip(views, *arrays, strict=True):
-            yield Detections(view.place(shares), scores, labels, self.classes)
+        arrays = [tensor.cpu().numpy() for tensor in outputs]
+        return [
+            Detections(view.place(shares), scores, labels, self.classes)
+            for view, shares, scores, labels in zip(views, *arrays, strict=True)
+        ]
 
     def _notice_once(self, message: str) -> None:
         if message not in self._notices:
             self._notices.add(message)
             notice(message)
+
+
+def _or_raise(frame: Frame | UserError) -> Frame:
+    if isinstance(frame, UserError):
+        raise frame
+    return frame

@@ -1,10 +1,17 @@
 """Which device to use, and what it does fast."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cache
+from typing import TypeVar
 
 import torch
 
+from mcg.data.parallel import parallel_map
 from mcg.errors import UserError
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def choose_device(name: str | None = None, index: int = 0) -> torch.device:
@@ -33,3 +40,16 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 def side_stream(device: torch.device, job: str) -> torch.cuda.Stream:
     """A stream for one job alone. Streams come from small pools, and callers' from the other."""
     return torch.cuda.Stream(device, priority=-1)
+
+
+def run_ahead(
+    function: Callable[[T], R], items: Iterable[T], device: torch.device, threads: int
+) -> Iterator[R]:
+    """A map whose threads each keep one item ahead. Their GPU work joins the caller's stream."""
+    stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+    def run(item: T) -> R:
+        with nullcontext() if stream is None else torch.cuda.stream(stream):
+            return function(item)
+
+    return parallel_map(run, items, threads, ahead=threads)

@@ -62,17 +62,15 @@ def predict(
 
     def readable() -> Iterator[Frame]:
         reads = zip(images, detector.read(images.values()), strict=True)
-        for name, read in track(reads, "Detecting", len(images)):
-            try:
-                frame = read.result()
-            except UserError as error:
-                if len(images) == 1:
-                    raise
-                errors.append(UserError(str(error)))  # without the pixels that its traceback holds
-                notice(str(error))
-                continue
-            waiting.append((name, (frame.width, frame.height)))
-            yield frame
+        for name, frame in track(reads, "Detecting", len(images)):
+            if isinstance(frame, Frame):
+                waiting.append((name, (frame.width, frame.height)))
+                yield frame
+            elif len(images) == 1:
+                raise frame
+            else:
+                errors.append(frame)
+                notice(str(frame))
 
     def drawn(item: Item) -> Item:
         name, _, found = item

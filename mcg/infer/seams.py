@@ -4,7 +4,7 @@ Two boxes from different views are one object if they agree in the area that bot
 of one view are never joined: the model gives each object once, and objects do overlap.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcg.data.detections import Detections
+from mcg.infer.frames import View
 from mcg.infer.tiles import OVERLAP
 
 EDGE = 0.02  # a box within this share of a tile's side from a seam may be cut by it
@@ -32,6 +33,18 @@ class Seen(NamedTuple):
         xyxy = self.found.xyxy
         inside = ((xyxy[:, :2] <= self.window[2:]) & (xyxy[:, 2:] >= self.window[:2])).all(1)
         return Seen(self.window, replace(self.found, xyxy=_within(xyxy, self.window))[inside])
+
+
+def by_frame(seen: Iterable[tuple[View, Detections]], least: float) -> Iterator[Detections]:
+    """Joins each frame's views, and keeps what scores `least` or more."""
+    views: list[Seen] = []
+    for view, found in seen:
+        if views or not view.last:  # a weaker piece may complete a box
+            views.append(Seen(view.window, found[found.scores >= TRUSTED * least]))
+        if view.last:
+            found, views = merge(views[1:], views[0]) if views else found, []
+            found = Seen(view.frame, found[found.scores >= least]).clipped().found
+            yield replace(found, xyxy=found.xyxy.astype(np.float32))
 
 
 def merge(tiles: Sequence[Seen], whole: Seen) -> Detections:

@@ -1,4 +1,5 @@
 import numpy as np
+import torch
 from PIL import Image
 
 from mcg import Detections
@@ -26,6 +27,11 @@ def test_conversions():
     assert (theirs.confidence.tolist(), theirs.class_id.tolist()) == ([0.75, 0.5], [1, 0])
 
 
+def test_a_position_or_a_loop_gives_single_detections():
+    assert FOUND[-1].to_numpy().tolist() == [[40, 5, 50, 9, 0.5, 0]]
+    assert [one.names for one in FOUND] == [["van"], ["car"]]
+
+
 def test_nothing_found_converts_too():
     empty = FOUND[:0]
     assert (empty.to_numpy().shape, empty.to_coco(1), len(empty.to_supervision())) == (
@@ -38,7 +44,8 @@ def test_nothing_found_converts_too():
 def test_drawing_outlines_a_copy(tmp_path):
     image = Image.new("RGB", (60, 40))
     image.save(tmp_path / "black.png")
-    for source in (image, np.array(image), str(tmp_path / "black.png")):
+    files = str(tmp_path / "black.png"), (tmp_path / "black.png").read_bytes()
+    for source in (image, np.array(image), np.zeros((40, 60)), torch.zeros(3, 40, 60), *files):
         drawn = FOUND.draw(source)
         assert (drawn.getpixel((9, 25)), drawn.getpixel((10, 25))) == (class_colour(1), (0, 0, 0))
     assert image.getbbox() is None

@@ -1,16 +1,20 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
+from torchvision.io import decode_jpeg
 
 from mcg import Detector, ops
 from mcg.errors import UserError
-from mcg.infer.frames import read_frame
+from mcg.infer import reader
+from mcg.infer.predict import predict
 from mcg.infer.runner import MOST_GRAPHS, Runner
 from mcg.model.weights import Weights
+from tests.infer.stand_in import assert_finds, exact_detector, painted
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -73,6 +77,66 @@ def test_an_array_that_is_no_image_is_refused(detector, image):
         detector(image)
 
 
+@pytest.mark.parametrize("image", [None, 7, [None]])
+def test_what_is_no_image_at_all_is_refused(detector, image):
+    with pytest.raises(UserError, match="expected an image's path"):
+        detector(image)
+
+
+def test_a_threshold_in_percent_is_refused(detector, photo):
+    with pytest.raises(UserError, match="from 0 to 1"):
+        detector(photo, threshold=50)
+
+
+@pytest.mark.parametrize("kind", ["array", "tensor", "PIL"])
+def test_a_stream_may_reuse_its_buffer(kind):
+    boxes = [(4 + 2 * i, 9, 30 + 2 * i, 40) for i in range(40)]
+    array, picture = painted(128, 128, []), Image.new("RGB", (128, 128))
+
+    def camera():
+        for box in boxes:
+            array[...] = painted(128, 128, [box])
+            picture.paste(Image.fromarray(array))
+            yield {"array": array, "tensor": torch.from_numpy(array), "PIL": picture}[kind]
+
+    for found, box in zip(exact_detector().stream(camera()), boxes, strict=True):
+        assert_finds(found, [box])
+
+
+def test_the_gpus_way_of_reading_and_running_keeps_order_and_errors(monkeypatch, tmp_path):
+    """On the CPU, with torchvision's decoder there in place of nvJPEG."""
+
+    class PretendGpu(str):
+        type = "cuda"
+
+    calls = []
+
+    def nvjpeg(encoded, _):
+        calls.append(len(encoded))
+        return decode_jpeg(encoded, "RGB")
+
+    monkeypatch.setattr(reader, "_nvjpeg", nvjpeg)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: None)
+    detector = exact_detector(256)
+    detector.device = PretendGpu("cpu")
+    detector.read = replace(detector.read, device=detector.device)
+    files, boxes = {}, [(8 + i, 16, 64 + i, 72) for i in range(40)]
+    for i, box in enumerate(boxes):
+        files[str(i)] = tmp_path / f"{i}.{'jpg' if i % 5 else 'png'}"
+        image = Image.fromarray(painted((128, 256, 600)[i % 3], 128, [box]))
+        image.save(files[str(i)], quality=100, subsampling=0)
+    files["7"].write_bytes(files["7"].read_bytes()[:-300])
+    files["21"].unlink()
+    errors = predict(detector, files, tmp_path / "out", draw=False)
+    assert [str(error).partition(":")[0] for error in errors] == [
+        str(files[i]) for i in ("7", "21")
+    ]
+    for i in set(range(40)) - {7, 21}:
+        row = np.loadtxt(tmp_path / f"out/{i}.txt", delimiter=",")
+        np.testing.assert_allclose(row[:4], (*boxes[i][:2], 56, 56), atol=3)
+    assert sorted(calls) == [7, 11, 12]  # of 16, 16 and 8 files
+
+
 @needs_gpu
 @torch.no_grad()
 def test_graph_replays_equal_the_float32_reference_on_fresh_input(weights):
@@ -86,11 +150,10 @@ def test_graph_replays_equal_the_float32_reference_on_fresh_input(weights):
 
 
 @needs_gpu
-def test_the_gpu_decodes_as_the_cpu_does(detector, photo, tmp_path):
+def test_the_gpu_decodes_as_the_cpu_does(weights, photo, tmp_path):
     photo.save(tmp_path / "photo.jpg", quality=95, subsampling=0)
-    frames = [
-        read_frame(tmp_path / "photo.jpg", detector.size, torch.device(d)) for d in ("cpu", "cuda")
-    ]
+    readers = [Detector.load(weights, device=device).read for device in ("cpu", "cuda")]
+    frames = [next(read([tmp_path / "photo.jpg"])) for read in readers]
     assert frames[0][1:3] == frames[1][1:3] == (300, 170)
     assert (frames[0].pixels.float() - frames[1].pixels.cpu()).abs().mean() < 2
 

@@ -10,7 +10,7 @@ from PIL import Image
 from mcg import Detections, Detector
 from mcg.data.sample import Classes, Sample
 from mcg.data.scenes import write_scenes
-from mcg.infer import frames
+from mcg.infer import reader
 from mcg.infer.seams import Seen, merge
 from mcg.infer.tiles import OVERLAP, grid
 from mcg.model.weights import Weights
@@ -114,7 +114,7 @@ def test_objects_that_stay_out_of_reach_are_reported(capsys, tile, queries):
 
 
 def test_large_frames_are_not_read_far_ahead(monkeypatch):
-    monkeypatch.setattr(frames, "PIXELS_AHEAD", 2 * 500 * 500)
+    monkeypatch.setattr(reader, "GROUP_PIXELS", 2 * 500 * 500)
     images = iter([painted(500, 500, [])] * 20)
     next(exact_detector(128).stream(images))
     assert len(list(images)) >= 16

@@ -14,9 +14,13 @@ from mcg.files import atomic_file
 
 Format = Literal["visdrone", "coco", "yolo"]
 Item = tuple[str, tuple[int, int], Detections]  # image name, (width, height), its detections
-Row = tuple[list[float], float, int]  # box, score, class id
+Row = tuple[float, float, float, float, float, int]  # xywh, score, class id
 
 COCO_FILE = "results.json"
+# Ten digits hold a float32, so the file scores as the detections do.
+_VISDRONE = "%.10g,%.10g,%.10g,%.10g,%.10g,%d,-1,-1\n"
+_YOLO = "%d %.10g %.10g %.10g %.10g %.10g\n"
+_COCO = '{"image_id": %s, "bbox": [%.10g, %.10g, %.10g, %.10g], "score": %.10g, "category_id": %d}'
 
 
 def write_results(folder: Path, format: Format, items: Iterable[Item]) -> None:
@@ -29,11 +33,12 @@ def write_results(folder: Path, format: Format, items: Iterable[Item]) -> None:
     if format == "coco":
         _write_coco(folder / COCO_FILE, _distinct(items))
         return
-    line = {"visdrone": _visdrone_line, "yolo": _yolo_line}[format]
+    text = {"visdrone": _visdrone_text, "yolo": _yolo_text}[format]
     for name, size, detections in _distinct(items):
         path = folder / f"{name}.txt"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(line(row, size) for row in _rows(detections)), encoding="utf-8")
+        if "/" in name:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text(_rows(detections), size), encoding="utf-8")
 
 
 def _distinct(items: Iterable[Item]) -> Iterator[Item]:
@@ -51,25 +56,20 @@ def _distinct(items: Iterable[Item]) -> Iterator[Item]:
 def _rows(detections: Detections) -> Iterator[Row]:
     # The VisDrone toolkit takes rows in file order.
     best_first = detections[np.argsort(-detections.scores, kind="stable")]
-    ids = [detections.classes.ids[label] for label in best_first.labels]
-    return zip(to_xywh(best_first.xyxy).tolist(), best_first.scores.tolist(), ids, strict=True)
+    ids = [detections.classes.ids[label] for label in best_first.labels.tolist()]
+    return zip(*to_xywh(best_first.xyxy).T.tolist(), best_first.scores.tolist(), ids, strict=True)
 
 
-def _numbers(values: Iterable[float], separator: str) -> str:
-    # Ten digits hold a float32, so the file scores as the detections do.
-    return separator.join(f"{value:.10g}" for value in values)
+def _visdrone_text(rows: Iterable[Row], size: tuple[int, int]) -> str:
+    return "".join([_VISDRONE % row for row in rows])
 
 
-def _visdrone_line(row: Row, size: tuple[int, int]) -> str:
-    xywh, score, class_id = row
-    return f"{_numbers([*xywh, score], ',')},{class_id},-1,-1\n"
-
-
-def _yolo_line(row: Row, size: tuple[int, int]) -> str:
-    (x, y, w, h), score, class_id = row
+def _yolo_text(rows: Iterable[Row], size: tuple[int, int]) -> str:
     width, height = size
-    values = [(x + w / 2) / width, (y + h / 2) / height, w / width, h / height, score]
-    return f"{class_id} {_numbers(values, ' ')}\n"
+    return "".join(
+        _YOLO % (class_id, (x + w / 2) / width, (y + h / 2) / height, w / width, h / height, score)
+        for x, y, w, h, score, class_id in rows
+    )
 
 
 def _write_coco(path: Path, items: Iterable[Item]) -> None:
@@ -78,10 +78,7 @@ def _write_coco(path: Path, items: Iterable[Item]) -> None:
         separator = "\n"
         for name, _, detections in items:
             image = json.dumps(name)
-            for xywh, score, class_id in _rows(detections):
-                file.write(
-                    f'{separator}{{"image_id": {image}, "category_id": {class_id}, '
-                    f'"bbox": [{_numbers(xywh, ", ")}], "score": {score:.10g}}}'
-                )
+            if entries := [_COCO % (image, *row) for row in _rows(detections)]:
+                file.write(separator + ",\n".join(entries))
                 separator = ",\n"
         file.write("\n]\n")

@@ -1,0 +1,127 @@
+"""Decodes images and brings them to the input size on the device, in groups, ahead of the model."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from mcg.data.images import load_image
+from mcg.data.parallel import parallel_map
+from mcg.data.pixels import resize, to_tensor
+from mcg.data.sample import Sample
+from mcg.errors import UserError
+from mcg.infer.device import run_ahead, side_stream
+from mcg.infer.frames import Frame
+from mcg.infer.sources import ImageLike, Source, open_source
+from mcg.infer.tiles import Tiling
+from mcg.model.config import Size
+
+GROUP_PIXELS = 2**25  # 100 MB; a group is closed once it has so many
+
+Group = list[Source | UserError]
+
+
+@dataclass(frozen=True)
+class Reader:
+    size: Size
+    device: torch.device
+    tiling: Tiling
+    batch: int  # the most images in a group
+
+    def __call__(self, images: Iterable[ImageLike | Sample]) -> Iterator[Frame | UserError]:
+        """An image that cannot be read comes as its error, so that the rest can go on."""
+        threads = 1 if self.device.type == "cpu" else 2
+        groups = run_ahead(self._read, self._groups(images), self.device, threads)
+        return chain.from_iterable(groups)
+
+    def _groups(self, images: Iterable[ImageLike | Sample]) -> Iterator[Group]:
+        group, pixels = Group(), 0
+        for image in images:
+            try:
+                group.append(source := open_source(image))
+                pixels += source.width * source.height
+            except UserError as error:
+                group.append(UserError(str(error)))  # without all that its traceback holds
+            if len(group) == self.batch or pixels >= GROUP_PIXELS:
+                yield group
+                group, pixels = [], 0
+        if group:
+            yield group
+
+    def _read(self, group: Group) -> list[Frame | UserError]:
+        sources = {i: one for i, one in enumerate(group) if isinstance(one, Source)}
+        results: dict[int, Frame | UserError] = {
+            i: one for i, one in enumerate(group) if isinstance(one, UserError)
+        }
+        alike: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
+        for i, pixels in self._decode(sources).items():
+            if isinstance(pixels, UserError):
+                results[i] = pixels
+            else:
+                alike[pixels.shape][i] = pixels.to(self.device)
+        # One resize for each shape: a GPU would wait for a host that launched one for each image.
+        for images in alike.values():
+            parts = [pixels[None] for pixels in images.values()]
+            joined = torch.cat(parts) if len(parts) > 1 else parts[0]
+            wholes = resize(joined, self.size.height, self.size.width).permute(0, 2, 3, 1)
+            for (i, pixels), whole in zip(images.items(), wholes, strict=True):
+                detail = pixels if self._gets_tiles(sources[i]) else None
+                results[i] = Frame(whole, sources[i].width, sources[i].height, detail)
+        return [results[i] for i in range(len(group))]
+
+    def _decode(self, sources: dict[int, Source]) -> dict[int, Tensor | UserError]:
+        done = decode_jpegs(sources, self.device) if self.device.type == "cuda" else {}
+        rest = {i: source for i, source in sources.items() if i not in done}
+        return dict(zip(rest, parallel_map(self._on_host, rest.values()), strict=True)) | done
+
+    def _on_host(self, source: Source) -> Tensor | UserError:
+        if isinstance(source.content, Tensor):
+            return source.content
+        needed = self.size.width, self.size.height
+        if self._gets_tiles(source):
+            zoom = max(needed) / self.tiling.side
+            needed = math.ceil(source.width * zoom), math.ceil(source.height * zoom)
+        try:
+            return to_tensor(load_image(source.content, source.name, needed))
+        except UserError as error:
+            return UserError(str(error))
+
+    def _gets_tiles(self, source: Source) -> bool:
+        return max(source.width, source.height) > self.tiling.above
+
+
+def decode_jpegs(sources: dict[int, Source], device: torch.device) -> dict[int, Tensor]:
+    """Those that nvJPEG reads rightly, in one call, which lets it use the hardware decoders."""
+    encoded = {}
+    for i, source in sources.items():
+        if source.plain_jpeg and not isinstance(source.content, Tensor):
+            with suppress(OSError):  # Pillow will say what is wrong
+                file = source.content
+                content = bytearray(file.read_bytes() if isinstance(file, Path) else file)
+                if content.endswith(b"\xff\xd9"):  # nvJPEG pads a cut-off file without a word
+                    encoded[i] = torch.frombuffer(content, dtype=torch.uint8)
+    # It refuses some kinds that Pillow reads, and torchvision plans to drop its decoders.
+    with suppress(RuntimeError, ImportError):
+        if encoded:
+            return dict(zip(encoded, _nvjpeg(list(encoded.values()), device), strict=True))
+    return {}
+
+
+def _nvjpeg(encoded: list[Tensor], device: torch.device) -> list[Tensor]:
+    from torchvision.io import ImageReadMode, decode_jpeg
+
+    # nvJPEG writes at once, without waiting for the current stream. Memory taken from that stream
+    # could be an earlier image's, freed but still to be read.
+    user, idle = torch.cuda.current_stream(device), side_stream(device, "decoding")
+    with torch.cuda.stream(idle):
+        images = decode_jpeg(encoded, ImageReadMode.RGB, device)
+    user.wait_stream(idle)
+    for pixels in images:
+        pixels.record_stream(user)
+    return images
