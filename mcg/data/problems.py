@@ -1,8 +1,12 @@
 """What was odd in a split's labels, and what became of it. Nothing is left out uncounted."""
 
 from collections import Counter
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 EXAMPLES = 3
 
@@ -31,6 +35,12 @@ class Problems:
     def add(self, kind: Problem, *places: str, count: int = 1) -> None:
         self.counts[kind] += count
         self.examples[kind] = [*self.examples.get(kind, []), *places][:EXAMPLES]
+
+    def add_rows(
+        self, kind: Problem, flags: NDArray[np.bool_], place: Callable[[int], str]
+    ) -> None:
+        if rows := flags.nonzero()[0].tolist():
+            self.add(kind, *map(place, rows[:EXAMPLES]), count=len(rows))
 
     def update(self, other: "Problems") -> None:
         for kind, count in other.counts.items():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.eval.tables import Flags, Floats, Found, Ints, Objects
+from mcg.eval.tables import Flags, Floats, Found, Ints, Objects, to_xyxy
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _BLOCK = 1 << 18  # overlaps computed at once; bounds the memory that a crowded image takes
@@ -31,16 +31,6 @@ class Pairs:
         return self[np.argsort(2 * self.found + objects[self.objects], kind="stable")]
 
 
-def overlaps(found_xywh: Floats, objects_xywh: Floats, crowd: Flags) -> Floats:
-    """(D, G) intersection over union; for a crowd, over the detection's own area."""
-    x, y, w, h = found_xywh.T[:, :, None]
-    ox, oy, ow, oh = np.ascontiguousarray(objects_xywh.T)
-    shared = (np.minimum(x + w, ox + ow) - np.maximum(x, ox)).clip(min=0)
-    shared *= (np.minimum(y + h, oy + oh) - np.maximum(y, oy)).clip(min=0)
-    union = np.where(crowd, w * h, w * h + ow * oh - shared)
-    return np.divide(shared, union, out=shared, where=shared > 0)
-
-
 def overlapping(found: Found, objects: Objects) -> Pairs:
     """Pairs of any classes. A detection prefers the highest IoU, and the later object on a tie."""
     parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
@@ -49,11 +39,27 @@ def overlapping(found: Found, objects: Objects) -> Pairs:
         step = 1 + _BLOCK // (columns.stop - columns.start)
         for start in range(rows.start, rows.stop, step):
             block = found.xywh[start : min(start + step, rows.stop)]
-            iou = overlaps(block, objects.xywh[columns], objects.crowd[columns])
-            row, column = np.nonzero(iou >= IOU_THRESHOLDS[0])
-            parts.append((row + start, column + columns.start, iou[row, column]))
+            row, column, iou = _overlaps(block, objects.xywh[columns], objects.crowd[columns])
+            parts.append((row + start, column + columns.start, iou))
     pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
     return pairs[np.lexsort((-pairs.objects, -pairs.iou, pairs.found))]
+
+
+def _overlaps(found_xywh: Floats, objects_xywh: Floats, crowd: Flags) -> tuple[Ints, Ints, Floats]:
+    """The pairs that could match, and their IoU. For a crowd, the union is the detection."""
+    # Few small boxes touch, and comparing their edges costs far less than an IoU.
+    left, top, right, bottom = to_xyxy(found_xywh).T[:, :, None]
+    edges = np.ascontiguousarray(to_xyxy(objects_xywh).T)
+    touch = (left < edges[2]) & (top < edges[3]) & (right > edges[0]) & (bottom > edges[1])
+    row, column = np.divmod(np.flatnonzero(touch), len(crowd))
+
+    (x, y, w, h), (ox, oy, ow, oh) = found_xywh[row].T, objects_xywh[column].T
+    shared = (np.minimum(x + w, ox + ow) - np.maximum(x, ox)).clip(min=0)
+    shared *= (np.minimum(y + h, oy + oh) - np.maximum(y, oy)).clip(min=0)
+    union = np.where(crowd[column], w * h, w * h + ow * oh - shared)
+    iou = np.divide(shared, union, out=shared, where=shared > 0)
+    enough = iou >= IOU_THRESHOLDS[0]
+    return row[enough], column[enough], iou[enough]
 
 
 def match(pairs: Pairs, found: Found, objects: Objects, threshold: float) -> Ints:

@@ -19,6 +19,13 @@ def test_categories(tmp_path):
     assert problems(tmp_path, "val") == {"others_box": 1}
 
 
+def test_a_problem_names_its_line_past_rows_that_are_left_out(tmp_path, capsys):
+    read(tmp_path, "2,2,3,4,0,11,0,0\n\n1,2,3,4,1,4,0,0\n1,2,3,4,1,5,0,0\n1,2,3,4,1,4,0,0")
+    list(open_dataset(tmp_path).split("val"))
+    place = tmp_path / "val/annotations/a.txt"
+    assert f"its class, kept: 1 (first: {place}:5)" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "row",
     [

@@ -101,6 +101,17 @@ def test_boxes_polygons_and_poses(root, extra, row):
     assert contents(root)["val"]["a"][1] == [("car", 24, 16, 72, 48)]
 
 
+def test_boxes_and_polygons_in_one_file(root):
+    rows = ["1 0 0 .5 0 .25 .5", "2 .5 .5 .5 .5", "3 .5 .25 1 .5 .75 1 .625 .5", "4 .5 .5 1 1"]
+    write(root / "labels/val/a.txt", "\n".join(rows))
+    assert open_dataset(root).split("val")[0].xyxy.tolist() == [
+        [0, 0, 48, 32],
+        [24, 16, 72, 48],
+        [48, 16, 96, 64],
+        [0, 0, 96, 64],
+    ]
+
+
 @pytest.mark.parametrize(
     ("row", "cause"),
     [

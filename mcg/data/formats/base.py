@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mcg.data.formats.layout import Part, key_of, names_of
 from mcg.data.formats.text import check_object_count, number
 from mcg.data.images import SIDEWAYS, Header, read_header
-from mcg.data.problems import EXAMPLES, Problem, Problems
+from mcg.data.problems import Problem, Problems
 from mcg.data.sample import Classes, Sample
 from mcg.data.split import Split
 from mcg.errors import UserError
@@ -42,19 +42,15 @@ class Found(NamedTuple):
     splits: Mapping[str, Split]
 
 
-class Box(NamedTuple):
-    place: str  # where it is written
-    xyxy: tuple[float, float, float, float]
-    label: int
-    crowd: bool = False
-    area: float | None = None
-
-
-@dataclass
+@dataclass(frozen=True)
 class Labels:
     """What a file says about one image, unchecked."""
 
-    boxes: list[Box] = field(default_factory=list)
+    xyxy: NDArray[np.float64]  # (N, 4)
+    labels: NDArray[np.int64]  # (N,)
+    box_place: Callable[[int], str]  # where a box is written
+    crowd: NDArray[np.bool_] | None = None  # (N,)
+    areas: NDArray[np.float64] | None = None  # (N,)
     size: tuple[int, int] | None = None  # of the image that the boxes were drawn on
     place: str = ""  # where that size is written
     image_id: int | str | None = None
@@ -106,9 +102,8 @@ class RawSplit(Split):
         entry = self.entries[position]
         image, header = self.root / entry.image, self.header(entry)
         found = self.read_labels(entry.source, header.size, problems)
-        boxes = found.boxes
-        check_object_count(len(boxes), found.place)
-        xyxy = np.array([box.xyxy for box in boxes], np.float64).reshape(-1, 4)
+        xyxy, labels = found.xyxy, found.labels
+        check_object_count(len(labels), found.place)
         if found.size and found.size != header.size:
             if header.orientation not in SIDEWAYS or found.size != header.size[::-1]:
                 raise UserError(
@@ -119,11 +114,9 @@ class RawSplit(Split):
             xyxy = _turn_upright(xyxy, header)
             problems.add(Problem.TURNED_LABELS, found.place)
 
-        labels = np.array([box.label for box in boxes], np.int64)
-        crowd = np.array([box.crowd for box in boxes], bool)
+        crowd = np.zeros(len(labels), bool) if found.crowd is None else found.crowd
         ignored = labels == IGNORED
-        kept = _check(boxes, xyxy, ~ignored & ~crowd, header.size, problems)
-        areas = [box.area for box in boxes]
+        kept = _check(found, xyxy, ~ignored & ~crowd, header.size, problems)
         return Sample(
             entry.name,
             image,
@@ -133,7 +126,7 @@ class RawSplit(Split):
             ignored_xyxy=xyxy[ignored],
             crowd_xyxy=xyxy[crowd],
             crowd_labels=labels[crowd],
-            areas=None if not areas or None in areas else np.array(areas, np.float64)[kept],
+            areas=found.areas[kept] if found.areas is not None and len(labels) else None,
             image_id=found.image_id,
         )
 
@@ -188,29 +181,34 @@ def distinct(names: dict[int, str]) -> dict[int, str]:
 
 
 def _check(
-    boxes: list[Box],
+    found: Labels,
     xyxy: NDArray[np.float64],
     objects: NDArray[np.bool_],
     size: tuple[int, int],
     problems: Problems,
 ) -> NDArray[np.bool_]:
     """Which `objects` to keep. Clipping or merging them would change scores, so neither is done."""
-    low, high = xyxy[:, :2], xyxy[:, 2:]
-    empty = objects & (high <= low).any(1)
-    outside = objects & ~empty & ((high <= 0) | (low >= size)).any(1)
-    kept = objects & ~empty & ~outside
-    partly = kept & ((low < -_OVERHANG) | (high - _OVERHANG > size)).any(1)
-    first: dict[object, int] = {}
-    repeats = [first.setdefault(box[1:4], row) != row for row, box in enumerate(boxes)]
-    for kind, found in {
+    (left, top, right, bottom), (width, height) = xyxy.T, size
+    empty = objects & ((right <= left) | (bottom <= top))
+    inside = (right > 0) & (bottom > 0) & (left < width) & (top < height)
+    kept = objects & ~empty & inside
+    overhang = np.max([-left, -top, right - width, bottom - height], 0)
+    for kind, rows in {
         Problem.EMPTY_BOX: empty,
-        Problem.OUTSIDE_BOX: outside,
-        Problem.PARTLY_OUTSIDE_BOX: partly,
-        Problem.DUPLICATE_BOX: kept & np.array(repeats, bool),
+        Problem.OUTSIDE_BOX: objects & ~empty & ~inside,
+        Problem.PARTLY_OUTSIDE_BOX: kept & (overhang > _OVERHANG),
+        Problem.DUPLICATE_BOX: kept & _repeats(np.array([*xyxy.T, found.labels, objects])),
     }.items():
-        if len(rows := found.nonzero()[0]):
-            problems.add(kind, *(boxes[row].place for row in rows[:EXAMPLES]), count=len(rows))
+        problems.add_rows(kind, rows, found.box_place)
     return kept
+
+
+def _repeats(columns: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which rows equal an earlier one. `np.unique` takes several times as long."""
+    order = np.lexsort(columns)
+    repeats = np.zeros(len(order), bool)
+    repeats[order[1:]] = (columns[:, order[1:]] == columns[:, order[:-1]]).all(0)
+    return repeats
 
 
 def _turn_upright(xyxy: NDArray[np.float64], header: Header) -> NDArray[np.float64]:

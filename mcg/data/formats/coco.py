@@ -1,5 +1,6 @@
 """COCO: a JSON file a split, with boxes as left, top, width, height in pixels."""
 
+import gc
 import json
 import re
 from collections import defaultdict
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 
 from mcg.console import notice
 from mcg.data.formats.base import (
-    Box,
     Entry,
     Found,
     Labels,
@@ -94,11 +94,17 @@ class CocoSplit(RawSplit):
         return Header(entry.source.size, 1, "", "") if self._labels_only else super().header(entry)
 
     def read_labels(self, source: _Image, size: tuple[int, int], problems: Problems) -> Labels:
-        boxes = [
-            Box(f"{self.file}: annotations[{row:.0f}]", (x, y, x + w, y + h), label, crowd, area)
-            for row, x, y, w, h, label, crowd, area in source.rows.tolist()
-        ]
-        return Labels(boxes, source.size, source.place, source.id)
+        rows, left, top, width, height, labels, crowd, areas = source.rows.T
+        return Labels(
+            np.column_stack([left, top, left + width, top + height]),
+            labels.astype(np.int64),
+            lambda box: f"{self.file}: annotations[{rows[box]:.0f}]",
+            crowd != 0,
+            areas,
+            source.size,
+            source.place,
+            source.id,
+        )
 
     def _read_images(self, problems: Problems) -> list[_Image]:
         document = read_json(self.file)
@@ -119,7 +125,7 @@ class CocoSplit(RawSplit):
                 str(_field(image, "file_name", place)).replace("\\", "/"),
                 place,
                 declared_size(image.get("width"), image.get("height"), place),
-                np.array(rows.pop(key, []), np.float64),
+                np.array(rows.pop(key, []), np.float64).reshape(-1, 8),
             )
         for orphans in rows.values():
             place = f"{self.file}: annotations[{orphans[0][0]}]"
@@ -205,6 +211,9 @@ def _image_id(item: dict[str, Any], key: str, place: str) -> int | str:
 
 
 def read_json(file: Path) -> dict[str, Any]:
+    # The collector would search millions of new objects for cycles, which triples the time.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         return json.loads(read_bytes(file, MAX_COCO_BYTES))
     except json.JSONDecodeError as error:
@@ -214,6 +223,9 @@ def read_json(file: Path) -> dict[str, Any]:
         ) from None
     except UnicodeDecodeError as error:
         raise not_text(file, error) from None
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _items(file: Path, document: Any, key: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -2,8 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from mcg.data.limits import MAX_LABEL_BYTES, MAX_OBJECTS
 from mcg.errors import UserError
@@ -18,13 +22,16 @@ def read_bytes(file: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
     return file.read_bytes()
 
 
-def read_lines(file: Path) -> Iterator[tuple[str, str]]:
-    """Yield the place ("file:line") and the text of each line that is not blank."""
+def read_text(file: Path) -> str:
     try:
-        text = read_bytes(file).decode("utf-8-sig")
+        return read_bytes(file).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise not_text(file, error) from None
-    for line, row in enumerate(text.splitlines(), 1):
+
+
+def read_lines(file: Path) -> Iterator[tuple[str, str]]:
+    """Yield the place ("file:line") and the text of each line that is not blank."""
+    for line, row in enumerate(read_text(file).splitlines(), 1):
         if row := row.strip():
             yield f"{file}:{line}", row
 
@@ -40,21 +47,6 @@ def begins_like(file: Path, signature: re.Pattern[bytes]) -> bool:
         return signature.search(stream.read(2**16)) is not None
 
 
-def fields(row: str) -> list[str]:
-    """Split at one kind of separator only, so that a decimal comma is an error, not two numbers."""
-    row = row.replace('"', "").rstrip(",; \t")
-    return row.split(";" if ";" in row else "," if "," in row else None)
-
-
-def read_rows(file: Path) -> Iterator[tuple[str, list[float]]]:
-    """Yield the place and the numbers of each row of a file that has one object a row."""
-    for count, (place, row) in enumerate(read_lines(file), 1):
-        check_object_count(count, place)
-        # A spreadsheet's #N/A is no comment.
-        if row.split()[0] != "#" and (values := fields(row)):
-            yield place, [number(value, place) for value in values]
-
-
 def number(value: object, place: str) -> float:
     try:
         result = float(value)  # type: ignore[arg-type]
@@ -63,6 +55,15 @@ def number(value: object, place: str) -> float:
     if not math.isfinite(result):
         raise UserError(f"{place}: expected a number like 12 or 0.5, found {repr(value)[:60]}.")
     return result
+
+
+def numbers(values: Sequence[object], place: Callable[[int], str]) -> NDArray[np.float64]:
+    """As `number`, for many. `place` is given a value's position, and only if one is wrong."""
+    with suppress(TypeError, ValueError, OverflowError):
+        result = np.fromiter(map(float, values), np.float64, len(values))  # type: ignore[arg-type]
+        if np.isfinite(result).all():
+            return result
+    return np.array([number(value, place(at)) for at, value in enumerate(values)])
 
 
 def whole_number(value: object, place: str) -> int:

@@ -2,9 +2,11 @@
 
 from itertools import islice
 
-from mcg.data.formats.base import IGNORED, Box, Found, Labels, PairedSplit
+import numpy as np
+
+from mcg.data.formats.base import IGNORED, Found, Labels, PairedSplit
 from mcg.data.formats.layout import Part, Tree, is_inside, labelled
-from mcg.data.formats.text import read_rows
+from mcg.data.formats.table import Table, first_true, read_rows
 from mcg.data.problems import Problem, Problems
 from mcg.data.sample import Classes
 from mcg.errors import UserError
@@ -29,24 +31,26 @@ _IGNORED_REGION, _OTHERS = 0, 11
 
 class VisDroneSplit(PairedSplit):
     def read_labels(self, source: str, size: tuple[int, int], problems: Problems) -> Labels:
-        boxes = []
-        for place, row in read_rows(self.root / source):
-            if len(row) not in (6, 8):  # the last two columns are not used
-                raise UserError(
-                    f"{place}: {len(row)} values, where VisDrone has 8: "
-                    "left,top,width,height,score,category,truncation,occlusion."
-                )
-            left, top, width, height, score, category = row[:6]
-            xyxy = (left, top, left + width, top + height)
-            if category == _IGNORED_REGION:
-                boxes.append(Box(place, xyxy, IGNORED))
-            elif category == _OTHERS:
-                problems.add(Problem.OTHERS_BOX, place)
-            elif category in CLASSES.ids:
-                boxes.append(Box(place, xyxy, int(category) - 1, crowd=score == 0))
-            else:
-                raise UserError(f"{place}: category {category:g}, where VisDrone has 0 to 11.")
-        return Labels(boxes)
+        table = Table(self.root / source)
+        if (row := first_true((table.widths != 8) & (table.widths != 6))) is not None:
+            raise UserError(
+                f"{table.place(row)}: {table.widths[row]} values, where VisDrone has 8: "
+                "left,top,width,height,score,category,truncation,occlusion."
+            )
+        left, top, width, height, score, category = table.first(6).T  # the rest is not used
+        unknown = category != category.round().clip(_IGNORED_REGION, _OTHERS)
+        if (row := first_true(unknown)) is not None:
+            raise UserError(
+                f"{table.place(row)}: category {category[row]:g}, where VisDrone has 0 to 11."
+            )
+        problems.add_rows(Problem.OTHERS_BOX, category == _OTHERS, table.place)
+        rows, ignored = np.flatnonzero(category != _OTHERS), category == _IGNORED_REGION
+        return Labels(
+            np.column_stack([left, top, left + width, top + height])[rows],
+            np.where(ignored, IGNORED, category - 1).astype(np.int64)[rows],
+            lambda box: table.place(rows[box]),
+            crowd=(~ignored & (score == 0))[rows],
+        )
 
 
 def find(tree: Tree) -> Found | None:
@@ -64,7 +68,7 @@ def _is_visdrone(part: Part) -> bool:
     votes = 0
     for file in part.labels[:20]:
         try:
-            for _, row in islice(read_rows(part.root / file), 1):
+            for row in islice(read_rows(part.root / file), 1):
                 votes += 1 if len(row) >= 6 and max(row[2:4]) > 1 else -1
         except UserError:
             continue  # reported when its split is read

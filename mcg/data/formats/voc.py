@@ -1,20 +1,23 @@
 """Pascal VOC: an XML file an image, with corners in pixels."""
 
 import re
-from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
+
 from mcg.data.formats import visdrone
-from mcg.data.formats.base import Box, Found, Labels, PairedSplit, Vocabulary, declared_size
+from mcg.data.formats.base import Found, Labels, PairedSplit, Vocabulary, declared_size
 from mcg.data.formats.layout import Part, Tree, key_of, labelled, split_name
-from mcg.data.formats.text import number, read_bytes, read_lines
+from mcg.data.formats.text import numbers, read_bytes, read_lines
 from mcg.data.problems import Problems
 from mcg.data.sample import Classes
 from mcg.data.walk import suffix_of
 from mcg.errors import UserError
 
 _IMAGE_SET = re.compile(r"(.*/)?imagesets/(?:main/)?([a-z]+)\.txt", re.IGNORECASE)
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 class _Vocabulary(Vocabulary):
@@ -25,10 +28,14 @@ class _Vocabulary(Vocabulary):
 
     def collect(self) -> Classes:
         files = (part.root / file for part in self.parts for file in part.labels)
-        names = {name for file in files for _, name, _ in _objects(file, _parse(file))}
+        names = {name for file in files for name in _names(file, _parse(file))}
         if names == set(visdrone.CLASSES.names):  # so that VisDrone results keep their meaning
             return visdrone.CLASSES
         return Classes(tuple(sorted(names)), tuple(range(1, len(names) + 1)))
+
+    @cached_property
+    def labels(self) -> dict[str, int]:
+        return {name: label for label, name in enumerate(self.classes.names)}
 
 
 class VocSplit(PairedSplit):
@@ -39,16 +46,18 @@ class VocSplit(PairedSplit):
     def read_labels(self, source: str, size: tuple[int, int], problems: Problems) -> Labels:
         file = self.root / source
         document = _parse(file)
-        boxes = []
-        for place, name, element in _objects(file, document):
-            left, top, right, bottom = (
-                number(element.findtext(f"bndbox/{corner}", ""), f"{place}, <{corner}>")
-                for corner in ("xmin", "ymin", "xmax", "ymax")
-            )
-            label = self.vocabulary.classes.names.index(name)
-            boxes.append(Box(place, (left, top, right, bottom), label))
+        labels = [self.vocabulary.labels[name] for name in _names(file, document)]
+        boxes = (element.find("bndbox") for element in document.iter("object"))
+        texts = ["" if box is None else box.findtext(c, "") for box in boxes for c in _CORNERS]
+        corners = numbers(texts, lambda at: f"{_place(file, at // 4)}, <{_CORNERS[at % 4]}>")
         width, height = (document.findtext(f"size/{s}", "").strip() for s in ("width", "height"))
-        return Labels(boxes, declared_size(width, height, f"{file}: <size>"), str(file))
+        return Labels(
+            corners.reshape(-1, 4),
+            np.array(labels, np.int64),
+            lambda box: _place(file, box),
+            size=declared_size(width, height, f"{file}: <size>"),
+            place=str(file),
+        )
 
 
 def find(tree: Tree) -> Found | None:
@@ -107,12 +116,12 @@ def _parse(file: Path) -> ElementTree.Element:
     return document
 
 
-def _objects(
-    file: Path, document: ElementTree.Element
-) -> Iterator[tuple[str, str, ElementTree.Element]]:
-    """Yield the place, class name and element of each object."""
-    for count, element in enumerate(document.iter("object"), 1):
-        place = f"{file}: object {count}"
-        if not (name := element.findtext("name", "").strip()):
-            raise UserError(f"{place}: has no <name>.")
-        yield place, name, element
+def _names(file: Path, document: ElementTree.Element) -> list[str]:
+    names = [element.findtext("name", "").strip() for element in document.iter("object")]
+    if "" in names:
+        raise UserError(f"{_place(file, names.index(''))}: has no <name>.")
+    return names
+
+
+def _place(file: Path, box: int) -> str:
+    return f"{file}: object {box + 1}"

@@ -1,12 +1,15 @@
 """YOLO: a text file an image, with rows of class, centre and size as fractions of the image."""
 
-from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mcg.data.formats import yolo_config
-from mcg.data.formats.base import Box, Entry, Found, Labels, PairedSplit, Vocabulary
+from mcg.data.formats.base import Entry, Found, Labels, PairedSplit, Vocabulary
 from mcg.data.formats.layout import Part, Tree, labelled
-from mcg.data.formats.text import read_rows, whole_number
+from mcg.data.formats.table import Table, first_true
 from mcg.data.formats.yolo_config import Config
 from mcg.data.limits import MAX_CLASSES
 from mcg.data.problems import Problems
@@ -27,17 +30,23 @@ class _Vocabulary(Vocabulary):
         names = self.config.names
         if not names:
             files = (part.root / file for part in self.parts for file in part.labels)
-            highest = max((key for file in files for _, key, _ in _rows(file)), default=-1)
+            highest = max((_keys(Table(file)).max(initial=-1) for file in files), default=-1)
             names = {key: str(key) for key in range(highest + 1)}
         return Classes(tuple(names.values()), tuple(names))
 
-    def label(self, key: int, place: str) -> int:
-        if key not in self.classes.ids:
+    def labels(self, table: Table) -> NDArray[np.int64]:
+        keys = _keys(table).tolist()
+        labels = np.array([self._positions.get(key, -1) for key in keys], np.int64)
+        if (row := first_true(labels < 0)) is not None:
             raise UserError(
-                f"{place}: class {key} is not among the {len(self.classes)} that "
+                f"{table.place(row)}: class {keys[row]} is not among the {len(self.classes)} that "
                 f"{self.config.file} names, counted from 0. Add it there, or mend the row."
             )
-        return self.classes.ids.index(key)
+        return labels
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {key: label for label, key in enumerate(self.classes.ids)}
 
 
 class YoloSplit(PairedSplit):
@@ -53,12 +62,12 @@ class YoloSplit(PairedSplit):
         return super().list_entries(problems)
 
     def read_labels(self, source: str | None, size: tuple[int, int], problems: Problems) -> Labels:
-        boxes = []
-        for place, key, values in _rows(self.root / source) if source else ():
-            fractions = _corners(values[:4] if self.vocabulary.config.pose else values, place)
-            left, top, right, bottom = map(_pixels, fractions, size * 2)
-            boxes.append(Box(place, (left, top, right, bottom), self.vocabulary.label(key, place)))
-        return Labels(boxes)
+        if source is None:
+            return Labels(np.zeros((0, 4)), np.zeros(0, np.int64), str)
+        table = Table(self.root / source)
+        labels = self.vocabulary.labels(table)
+        xyxy = _pixels(_corners(table, self.vocabulary.config.pose), np.array(size * 2))
+        return Labels(xyxy, labels, table.place)
 
 
 def find_configured(tree: Tree) -> Found | None:
@@ -90,31 +99,43 @@ def _found(config: Config, parts: dict[str, Part]) -> Found:
     return Found("yolo", vocabulary, splits)
 
 
-def _rows(file: Path) -> Iterator[tuple[str, int, list[float]]]:
-    for place, (first, *values) in read_rows(file):
-        key = whole_number(first, place)
-        if not 0 <= key < MAX_CLASSES:
-            raise UserError(f"{place}: class {key} is not from 0 to {MAX_CLASSES - 1:,}.")
-        yield place, key, values
-
-
-def _corners(values: list[float], place: str) -> tuple[float, float, float, float]:
-    if len(values) < 4 or len(values) % 2:
+def _keys(table: Table) -> NDArray[np.int64]:
+    keys = table.values[table.starts]
+    if (row := first_true(keys != keys.round().clip(0, MAX_CLASSES - 1))) is not None:
         raise UserError(
-            f"{place}: {len(values) + 1} values, where YOLO has 5 (class, centre x, centre y, "
-            "width, height) or a class and a polygon's points."
+            f"{table.place(row)}: class {keys[row]:g} is not a whole number from 0 to "
+            f"{MAX_CLASSES - 1:,}."
         )
-    if (largest := max(map(abs, values))) > _LARGEST_FRACTION:
+    return keys.astype(np.int64)
+
+
+def _corners(table: Table, pose: bool) -> NDArray[np.float64]:
+    """(N, 4) as fractions. With `pose`, what follows a box is key points, and is passed over."""
+    widths = table.widths.clip(max=5) if pose else table.widths
+    if (row := first_true((widths < 5) | (widths % 2 == 0))) is not None:
         raise UserError(
-            f"{place}: {largest:g} is not a fraction. Divide by the image's width and height."
+            f"{table.place(row)}: {widths[row]} values, where YOLO has 5 (class, centre x, "
+            "centre y, width, height) or a class and a polygon's points."
         )
-    if len(values) == 4:
-        x, y, width, height = values
-        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+    boxes = table.first(5)[:, 1:]
+    largest = np.abs(boxes).max(1)
+    centres, halves = boxes[:, :2], boxes[:, 2:] / 2
+    corners = np.hstack([centres - halves, centres + halves])
+    if (polygons := widths > 5).any():
+        points = np.delete(table.values, table.starts).reshape(-1, 2)
+        starts = (table.starts - np.arange(len(widths))) // 2
+        bounds = np.hstack([edge.reduceat(points, starts) for edge in (np.minimum, np.maximum)])
+        corners[polygons], largest[polygons] = bounds[polygons], np.abs(bounds[polygons]).max(1)
+    if (row := first_true(largest > _LARGEST_FRACTION)) is not None:
+        raise UserError(
+            f"{table.place(row)}: {largest[row]:g} is not a fraction. Divide by the image's width "
+            "and height."
+        )
+    return corners
 
 
-def _pixels(fraction: float, side: int) -> float:
+def _pixels(fractions: NDArray[np.float64], sides: NDArray[np.int64]) -> NDArray[np.float64]:
     """Give back the whole pixel that was rounded away, or a 32×32 box would score as small."""
-    exact = fraction * side
-    return float(round(exact)) if abs(exact - round(exact)) <= _ROUNDING * side else exact
+    exact = fractions * sides
+    whole = exact.round().astype(np.int64)
+    return np.where(np.abs(exact - whole) <= _ROUNDING * sides, whole, exact)

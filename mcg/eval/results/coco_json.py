@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcg.data.formats.coco import read_json
-from mcg.data.formats.text import number
+from mcg.data.formats.text import numbers
 from mcg.data.sample import Classes, Sample
 from mcg.errors import UserError
 from mcg.eval.results.rows import ImageNames, Rows
@@ -23,29 +23,28 @@ def read_coco(file: Path, samples: Sequence[Sample]) -> Rows:
     def place(row: int) -> str:
         return f"{file}: detection {row + 1}"
 
-    images, values = np.zeros(len(entries), np.int64), []
+    images: list[int] = []
+    values: list[Any] = []
     for row, entry in enumerate(entries):
-        where = place(row)
         try:
             named = entry["image_id"]
             image = find(file_names.get(named, named))
             left, top, width, height = entry["bbox"]
-            numbers = (left, top, width, height, entry["score"], entry["category_id"])
+            values += (left, top, width, height, entry["score"], entry["category_id"])
         except KeyError as error:
-            raise UserError(f"{where}: has no {error}. Each is like {_ENTRY}.") from None
+            raise UserError(f"{place(row)}: has no {error}. Each is like {_ENTRY}.") from None
         except (TypeError, ValueError):
-            raise UserError(f"{where}: is not like {_ENTRY}.") from None
+            raise UserError(f"{place(row)}: is not like {_ENTRY}.") from None
         if image is None:
             known = samples[0].name if samples[0].image_id is None else samples[0].image_id
             raise UserError(
-                f"{where}: image {file_names.get(named, named)!r} is not in this split, whose "
-                f"first is {known!r}. Check --split, and give as --data the labels that the "
+                f"{place(row)}: image {file_names.get(named, named)!r} is not in this split, "
+                f"whose first is {known!r}. Check --split, and give as --data the labels that the "
                 "results were made for."
             )
-        images[row] = image
-        values += [number(value, where) for value in numbers]
-    table = np.array(values).reshape(-1, 6)
-    return Rows(images, table[:, :4], table[:, 4], table[:, 5], place, classes)
+        images.append(image)
+    table = numbers(values, lambda at: place(at // 6)).reshape(-1, 6)
+    return Rows(np.array(images, np.int64), table[:, :4], table[:, 4], table[:, 5], place, classes)
 
 
 def _open(file: Path) -> tuple[list[Any], dict[Any, str], Classes | None]:

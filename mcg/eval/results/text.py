@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mcg.console import notice
-from mcg.data.formats.text import read_rows
+from mcg.data.formats.table import Table, first_true
 from mcg.data.sample import Sample
 from mcg.errors import UserError
 from mcg.eval.results.rows import ImageNames, Rows
@@ -44,13 +44,12 @@ def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial
 
     def place(row: int) -> str:
         # Read again, so that a place need not be kept for every row.
-        places = [place for place, _ in read_rows(paths[images[row]])]
-        return places[np.count_nonzero(images[:row] == images[row])]
+        return Table(paths[images[row]]).place(int((images[:row] == images[row]).sum()))
 
     if not is_yolo:
         return Rows(images, table[:, :4], table[:, 4], table[:, 5], place)
-    if len(in_pixels := np.flatnonzero((table[:, 1:5] > _MOST_FRACTION).any(1))):
-        raise _wrong_columns(place(in_pixels[0]), "6 values in pixels", *_COLUMNS)
+    if (row := first_true((table[:, 1:5] > _MOST_FRACTION).any(1))) is not None:
+        raise _wrong_columns(place(row), "6 values in pixels", *_COLUMNS)
     sizes = np.array([(sample.width, sample.height) for sample in samples])[images]
     centres, extents = table[:, 1:3] * sizes, table[:, 3:5] * sizes
     return Rows(
@@ -83,20 +82,18 @@ def _pair(
 
 def _read(paths: list[Path]) -> tuple[Floats, list[int]]:
     """All rows as one table, and how many each file gave. The first row sets the format."""
-    tables = []
-    width = None
-    for path in paths:
-        rows = []
-        for place, row in read_rows(path):
-            if len(row) != width:
-                if width or len(row) not in _COLUMNS:
-                    expected = [width] if width else _COLUMNS
-                    raise _wrong_columns(place, f"{len(row)} values", *expected)
-                width = len(row)
-            rows.append(row)
-        tables.append(np.array(rows))
-    table = np.concatenate([rows.reshape(-1, width or VISDRONE) for rows in tables])
-    return table, [len(rows) for rows in tables]
+    values, counts = [], []
+    width = 0
+    for table in map(Table, paths):
+        if not width and len(table.widths):
+            width = int(table.widths[0])
+            if width not in _COLUMNS:
+                raise _wrong_columns(table.place(0), f"{width} values", *_COLUMNS)
+        if (row := first_true(table.widths != width)) is not None:
+            raise _wrong_columns(table.place(row), f"{table.widths[row]} values", width)
+        values.append(table.values)
+        counts.append(len(table.widths))
+    return np.concatenate(values).reshape(-1, width or VISDRONE), counts
 
 
 def _wrong_columns(place: str, found: str, *widths: int) -> UserError:
