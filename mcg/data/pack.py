@@ -3,17 +3,18 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
 
 from mcg.console import notice, track
+from mcg.data.check import Faults, check_image
 from mcg.data.dataset import Dataset, open_dataset
 from mcg.data.formats.base import RawSplit
+from mcg.data.holdout import hold_out
 from mcg.data.images import load_image, read_header
-from mcg.data.parallel import parallel_map
+from mcg.data.leftovers import drop_leftovers
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.data.shard_format import FORMAT, INDEX, VERSION
@@ -22,7 +23,6 @@ from mcg.data.split import UNNAMED, Split
 from mcg.errors import UserError
 from mcg.files import atomic_folder
 
-VALIDATION_SHARE = 0.1
 DEFAULT_QUALITY = 90
 
 
@@ -50,15 +50,21 @@ def pack(
         {"id": number, "name": name}
         for number, name in zip(dataset.classes.ids, dataset.classes.names, strict=True)
     ]
+
+    def record(sample: Sample) -> Record:
+        return Record.of(sample, *_stored_image(sample, max_side, quality))
+
     with atomic_folder(Path(out)) as folder:
         splits: dict[str, Any] = {}
-        for name, selection in _select(dataset).items():
+        faults = Faults()
+        for name, (source, positions, problems) in _select(dataset).items():
             writer = SplitWriter(folder, name)
-            records = _records(selection, max_side, quality)
-            writer.write(track(records, f"Packing {name}", len(selection.positions)))
-            splits[name] = writer.entry(selection.problems)
-            for line in selection.problems.lines(name):
+            records = faults.read(source, positions, record, problems)
+            writer.write(track(records, f"Packing {name}", len(positions)))
+            splits[name] = writer.entry(problems)
+            for line in problems.lines(name):
                 notice(line)
+        faults.stop_if_any()
         content = [classes, {name: split["sha256"] for name, split in splits.items()}]
         index = {
             "format": FORMAT,
@@ -71,6 +77,7 @@ def pack(
             "splits": splits,
         }
         (folder / INDEX).write_text(json.dumps(index, indent=1) + "\n")
+    drop_leftovers(Path(out))
     return open_dataset(out)
 
 
@@ -88,7 +95,7 @@ def _select(dataset: Dataset) -> dict[str, _Selection]:
     if "val" not in plan and (held := _hold_out(train.source)):
         notice(
             f"{dataset.path} has no validation split: holding out {len(held):,} of its "
-            f"{len(train.source):,} training images, the same ones every time."
+            f"{len(train.source):,} training images, in runs of neighbouring names."
         )
         plan["val"] = _Selection(train.source, sorted(held), Problems())
         train.positions[:] = [position for position in train.positions if position not in held]
@@ -96,29 +103,13 @@ def _select(dataset: Dataset) -> dict[str, _Selection]:
 
 
 def _hold_out(split: Split) -> set[int]:
-    names = split.entries if isinstance(split, RawSplit) else split
-    # Roboflow calls its augmented copies of one image NAME.rf.HASH; they stay on one side.
-    origins = [item.name.partition(".rf.")[0] for item in names]
-    drawn = sorted(set(origins), key=_lot)
-    count = max(1, round(VALIDATION_SHARE * len(drawn))) if len(drawn) > 1 else 0
-    held = set(drawn[:count])
-    return {position for position, origin in enumerate(origins) if origin in held}
+    items = split.entries if isinstance(split, RawSplit) else split
+    return hold_out([item.name for item in items])
 
 
-def _lot(item: int | str) -> bytes:
+def _lot(position: int) -> bytes:
     """A random sort key that no version of Python or NumPy will change."""
-    return hashlib.sha256(ascii(item).encode()).digest()[:8]
-
-
-def _records(selection: _Selection, max_side: int | None, quality: int | None) -> Iterator[Record]:
-    def prepare(position: int) -> tuple[Record, Problems]:
-        problems = Problems()
-        sample = selection.source.read(position, problems)
-        return Record.of(sample, *_stored_image(sample, max_side, quality)), problems
-
-    for record, problems in parallel_map(prepare, selection.positions):
-        selection.problems.update(problems)
-        yield record
+    return hashlib.sha256(str(position).encode()).digest()[:8]
 
 
 def _stored_image(sample: Sample, max_side: int | None, quality: int | None) -> tuple[bytes, str]:
@@ -127,8 +118,7 @@ def _stored_image(sample: Sample, max_side: int | None, quality: int | None) -> 
     header = read_header(source, sample.name)
     scale = min(1, max_side / max(header.size)) if max_side else 1
     if scale == 1 and quality is None:
-        # The smallest decoding still reads every byte, so a broken file stops here, by name.
-        load_image(source, sample.name, at_least=(1, 1))
+        check_image(source, sample.name)
         return source if isinstance(source, bytes) else source.read_bytes(), header.extension
     width, height = (max(1, round(side * scale)) for side in header.size)
     image = load_image(source, sample.name, at_least=(width, height))

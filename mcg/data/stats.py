@@ -1,6 +1,6 @@
 """What a data set holds, and what is wrong with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcg.console import track
+from mcg.data.check import Faults, check_image
 from mcg.data.dataset import Dataset
-from mcg.data.images import load_image
-from mcg.data.parallel import parallel_map
 from mcg.data.problems import Problem, Problems
 from mcg.data.sample import Sample
 from mcg.data.split import Split
@@ -68,29 +67,27 @@ class Stats:
 
 
 def measure(dataset: Dataset, size: int = 640, queries: int = 300) -> Stats:
-    """Read every label and decode every image, so that whatever passes here also packs."""
-    classes = len(dataset.classes)
-    splits = {name: _measure(split, classes, size) for name, split in dataset.splits.items()}
+    """Read every label and check every image, so that whatever passes here also packs."""
+    classes, faults = len(dataset.classes), Faults()
+    splits = {name: _measure(one, classes, size, faults) for name, one in dataset.splits.items()}
+    faults.stop_if_any()
     return Stats(dataset, size, queries, splits)
 
 
-def _measure(split: Split, classes: int, size: int) -> SplitStats:
+def _measure(split: Split, classes: int, size: int, faults: Faults) -> SplitStats:
     problems = split.known_problems()
     has_images = Problem.LABELS_ONLY not in problems.counts
 
-    def read(position: int) -> tuple[Sample, Problems]:
-        found = Problems()
-        sample = split.read(position, found)
+    def checked(sample: Sample) -> Sample:
         if has_images and isinstance(sample.image, Path):  # packed ones passed when packed
-            load_image(sample.image, at_least=(1, 1))
-        return sample, found
+            check_image(sample.image, sample.name)
+        return replace(sample, image=b"")  # or dozens of packed images would wait in memory
 
     class_counts = np.zeros(classes, np.int64)
     object_sizes, image_sizes = [], []
     ignored = crowd = 0
-    samples = parallel_map(read, range(len(split)))
-    for sample, found in track(samples, f"Reading {split.name}", len(split)):
-        problems.update(found)
+    samples = faults.read(split, range(len(split)), checked, problems)
+    for sample in track(samples, f"Reading {split.name}", len(split)):
         class_counts += np.bincount(sample.labels, minlength=classes)
         areas = (sample.xyxy[:, 2:] - sample.xyxy[:, :2]).prod(1)
         scale = size / max(sample.width, sample.height)
@@ -101,7 +98,7 @@ def _measure(split: Split, classes: int, size: int) -> SplitStats:
     return SplitStats(
         class_counts=class_counts,
         objects=np.array([len(sizes) for sizes in object_sizes]),
-        object_sizes=np.concatenate(object_sizes),
+        object_sizes=np.concatenate([np.zeros(0, np.float32), *object_sizes]),
         image_sizes=np.array(image_sizes),
         ignored_regions=ignored,
         crowd_boxes=crowd,

@@ -6,11 +6,12 @@ import zlib
 
 import pytest
 
-from mcg.data import shard_writer
+from mcg.data import check, shard_writer
 from mcg.data.dataset import open_dataset
 from mcg.data.images import image_size
 from mcg.data.pack import pack
 from mcg.errors import UserError
+from mcg.files import atomic_folder
 from tests.data.writers import (
     Picture,
     contents,
@@ -165,12 +166,42 @@ def test_a_validation_split_is_held_out(tmp_path, capsys, folder):
     assert not train & val
 
 
-def test_a_broken_jpeg_is_named_and_leaves_nothing(root, tmp_path, cli):
-    image = root / "VisDrone2019-DET-val/images/img.rf.02.jpg"
-    image.write_bytes(image.read_bytes()[:-300])
-    status, _, err = cli("pack", root, tmp_path / "out")
-    assert status == 2 and f"{image}: cannot be decoded" in err
+@pytest.mark.parametrize("command", ["stats {0}/data", "pack {0}/data {0}/out"])
+def test_all_faulty_files_are_named_at_once(tmp_path, cli, command):
+    pictures = [Picture(file, []) for file in ("a.jpg", "b.png", "c.png", "d.jpg", "sound.png")]
+    root = write_visdrone(tmp_path / "data", {"train": pictures, "val": pictures[:1]})
+    train, val = sorted(root.iterdir())
+    faulty = [train / "images/a.jpg", train / "images/b.png", val / "images/a.jpg"]
+    for image in faulty:
+        image.write_bytes(image.read_bytes()[:-300])
+    whole = (train / "images/c.png").read_bytes()
+    faulty.append(write(train / "images/c.png", whole[:40] + bytes(5000) + whole[5040:]))
+    faulty.append(write(train / "annotations/d.txt", "1,2,3"))
+    status, out, err = cli(*command.format(tmp_path).split())
+    first, *lines = err.splitlines()
+    assert (status, out) == (2, "") and "5 files need mending" in first
+    assert [line.partition(":")[0] for line in lines] == sorted(map(str, faulty))
     assert list(tmp_path.iterdir()) == [root]
+
+
+def test_a_fault_in_every_file_is_not_listed_to_the_end(root, cli, monkeypatch):
+    monkeypatch.setattr(check, "MOST_FAULTS", 3)
+    for image in root.rglob("*.jpg"):
+        image.write_bytes(b"")
+    first, *lines = cli("stats", root)[2].splitlines()
+    assert "3 or more files" in first and len(lines) == 3
+
+
+def test_what_a_killed_pack_left_is_removed(root, tmp_path):
+    killed = [atomic_folder(tmp_path / name) for name in ("out[1]", "out[1].v2")]
+    _, another = (write(job.__enter__() / "train-000000.tar", "x").parent for job in killed)
+    pack(root, tmp_path / "out[1]")
+    assert set(tmp_path.iterdir()) == {root, tmp_path / "out[1]", another}
+
+
+def test_one_image_is_both_trained_on_and_scored(tmp_path):
+    root = write_visdrone(tmp_path / "data", {"train": MANY[:1]})
+    assert len(pack(root, tmp_path / "out").split("val")) == 1
 
 
 def test_a_folder_in_use_is_not_replaced(root, tmp_path, cli):

@@ -35,10 +35,3 @@ def test_names_stay_text_in_tables_and_pictures(tmp_path, cli):
     for file in ("plots.png", "samples-train.jpg", "samples-val.jpg"):
         with Image.open(tmp_path / "out" / file) as picture:
             assert picture.convert("L").getextrema()[1] > 200
-
-
-def test_a_truncated_image_is_found(tmp_path, cli):
-    (image,) = write_visdrone(tmp_path).rglob("b.jpg")
-    image.write_bytes(image.read_bytes()[:-300])
-    status, _, err = cli("stats", tmp_path)
-    assert status == 2 and str(image) in err

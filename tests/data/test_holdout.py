@@ -1,0 +1,41 @@
+import random
+from itertools import pairwise
+
+import pytest
+
+from mcg.data.holdout import hold_out
+
+
+def held(names):
+    shuffled = random.Random(0).sample(names, len(names))
+    chosen = {shuffled[position] for position in hold_out(shuffled)}
+    assert chosen == {names[position] for position in hold_out(names)}
+    return chosen
+
+
+@pytest.mark.parametrize("form", ["{:07}_{:05}_d", "site/flight{}/{}", "clip {} ({})_jpg.rf.a1"])
+@pytest.mark.parametrize("count", [12, 40, 300])
+def test_flights_stay_whole(form, count):
+    lengths = random.Random(count).choices(range(20, 50), k=count)
+    flights = [{form.format(n, at) for at in range(length)} for n, length in enumerate(lengths)]
+    chosen = held(sorted(set().union(*flights)))
+    assert all(flight <= chosen or not flight & chosen for flight in flights)
+    assert 0.05 <= len(chosen) / sum(lengths) <= 0.15
+
+
+@pytest.mark.parametrize("form", ["frame{}", "DJI_{:04}", "{}"])
+@pytest.mark.parametrize(("count", "most_cuts"), [(2, 1), (10, 1), (150, 1), (5000, 10)])
+def test_one_video_is_cut_in_few_places(form, count, most_cuts):
+    names = [form.format(frame) for frame in range(count)]
+    chosen = held(names)
+    assert len(chosen) == max(1, count // 10)
+    assert sum((a in chosen) != (b in chosen) for a, b in pairwise(names)) <= most_cuts
+
+
+def test_each_of_a_few_long_videos_is_scored():
+    chosen = held([f"{video}/{frame}" for video in "abc" for frame in range(1000)])
+    assert len(chosen) == 300 and {name[0] for name in chosen} == set("abc")
+
+
+def test_the_only_image_is_kept_for_training():
+    assert not hold_out(["a_jpg.rf.1", "a_jpg.rf.2"])
