@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from tyro.conf import UseAppendAction
 
-from mcg.cli.eval import evaluate_weights
+from mcg.cli.eval import check_paths, evaluate_weights
 from mcg.console import notice
 from mcg.errors import UserError
 from mcg.files import atomic_folder
@@ -54,9 +54,7 @@ def run(
     names = name or [str(path) for path in detectors]
     sizes = _for_each(detectors, "--size", size or [None])
     offsets = _for_each(detectors, "--id-offset", id_offset or [0])
-    for path in detectors:  # before the first one's minutes of inference
-        if not path.exists():
-            raise UserError(f"{path}: no such file or folder.")
+    check_paths(detectors)
 
     with atomic_folder(out) if out else nullcontext() as scratch:
         benchmark = Benchmark(data, split, protocol)

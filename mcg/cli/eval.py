@@ -1,5 +1,5 @@
 from contextlib import nullcontext
-from json import dumps
+from json import dumps, loads
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -52,6 +52,7 @@ def run(
         raise UserError("give either --weights or --results.")
     if results and tile is not None:
         raise UserError("--tile goes with --weights.")
+    check_paths([path for path in (weights, results) if path])
     with atomic_folder(out) if out else nullcontext() as scratch:
         benchmark = Benchmark(data, split, protocol, engine)
         if weights:
@@ -72,6 +73,13 @@ def run(
         notice(f"Report: {out / page.name}")
 
 
+def check_paths(paths: list[Path]) -> None:
+    """Before the seconds that labels and torch take to load, or the minutes of inference."""
+    for path in paths:
+        if not path.expanduser().exists():
+            raise UserError(f"{path}: no such file or folder.")
+
+
 def evaluate_weights(
     benchmark: "Benchmark",
     weights: Path,
@@ -80,11 +88,31 @@ def evaluate_weights(
     device: str | None,
     tile: int | None = None,
 ) -> "Evaluation":
+    from mcg.data.split import UNNAMED
     from mcg.eval.classes import check_classes
-    from mcg.infer.detector import Detector
     from mcg.model.config import Size
 
-    detector = Detector.load(weights, Size.parse(size) if size else None, device, tile)
+    at = Size.parse(size) if size else None
+    if benchmark.split.name == UNNAMED != benchmark.asked_for:
+        _refuse_training_data(benchmark, weights.expanduser())
+
+    from mcg.infer.detector import Detector  # imports torch
+
+    detector = Detector.load(weights, at, device, tile)
     check_classes(str(weights), detector.classes, benchmark.classes, benchmark.labels)
     found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
     return benchmark.of_detections(list(found), name, detector.setting)
+
+
+def _refuse_training_data(benchmark: "Benchmark", weights: Path) -> None:
+    """Data that names no split stands in for val, but not for a run that trained on most of it."""
+    run = weights if weights.is_dir() else weights.parent
+    try:
+        trained_on = Path(loads((run / "run.json").read_bytes())["data_path"])
+    except (OSError, ValueError, KeyError, TypeError):  # weights need no run around them
+        return
+    if trained_on.resolve() == Path(benchmark.path).resolve():
+        raise UserError(
+            f"{benchmark.data}: {run} was trained on these images. Give --data {run / 'shards'} "
+            f"to score those that it held out, or --split {benchmark.split.name} for all of them."
+        )

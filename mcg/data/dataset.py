@@ -59,13 +59,19 @@ class Dataset:
         return digest.hexdigest()
 
     def split(self, name: str) -> Split:
-        """The split called `name`. Where there is only one, it also answers to "val"."""
+        """The split called `name`. A lone split that is not for training also answers to "val"."""
         wanted = name if name in self.splits else split_name(name) or name
         if wanted in self.splits:
             return self.splits[wanted]
         only, *others = self.splits.values()
         if others or not (wanted == "val" or only.name == UNNAMED):
             raise UserError(f"{self.path}: no split {name!r}. It has: {', '.join(self.splits)}.")
+        # Shards lack a val only where one image was all there was to train on and to score.
+        if only.name.startswith("train") and not self.packed:
+            raise UserError(
+                f"{self.path}: holds training images only. A run keeps those that it held out in "
+                f"RUN/shards: give that as --data, or give --split {only.name} to score these."
+            )
         if only.name != UNNAMED:
             notice(f"{self.path} holds only the split {only.name}; using that.")
         return only

@@ -190,8 +190,10 @@ def test_asking_for_splits(tmp_path, capsys):
     assert open_dataset(root).split("valid").name == "val"
     with pytest.raises(UserError, match=r"no split 'test'\. It has: train, val"):
         open_dataset(root).split("test")
-    assert open_dataset(root / "VisDrone2019-DET-train").split("val").name == "train"
-    assert "only the split train" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"training images only.*--split train"):
+        open_dataset(root / "VisDrone2019-DET-train").split("val")
+    assert open_dataset((root / "VisDrone2019-DET-train").rename(root / "test")).split("val")
+    assert "only the split test" in capsys.readouterr().err
     with pytest.raises(UserError, match="no split 'train'"):
         open_dataset(root / "VisDrone2019-DET-val").split("train")
 

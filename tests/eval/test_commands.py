@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -14,7 +16,16 @@ from mcg.eval.report.charts import training_chart
 from mcg.eval.results import write_results
 from mcg.eval.score import score
 from tests.eval.oracles import coco_files, pycocotools_metrics
-from tests.eval.scenes import HEIGHT, WIDTH, items, perfect, random_case, write_visdrone
+from tests.eval.scenes import (
+    HEIGHT,
+    WIDTH,
+    detections,
+    items,
+    perfect,
+    random_case,
+    sample,
+    write_visdrone,
+)
 
 
 class Page(HTMLParser):
@@ -96,6 +107,54 @@ def test_a_mistake_leaves_no_output(case, cli, tmp_path, command, message):
     assert (status, out) == (2, "")
     assert message in err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["fair", "good", "val"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--weights absent", "absent: no such file"),
+        ("--weights good --out fair", "already exists"),
+        ("--weights good --size big", "give N or HxW"),
+        ("--weights good --split test", "no split 'test'"),
+    ],
+)
+def test_a_cheap_mistake_does_not_wait_for_torch(case, options, message):
+    command = [sys.executable, "-X", "importtime", "-m", "mcg", "eval", "--data", "val"]
+    done = subprocess.run([*command, *options.split()], capture_output=True, text=True)
+    assert done.returncode == 2 and message in done.stderr
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "numpy" in imported and "torch" not in imported
+
+
+def test_a_runs_own_training_images_do_not_stand_in_for_val(case, cli, tmp_path):
+    from mcg.train.recipe import Recipe
+    from mcg.train.run_folder import RunFolder
+
+    (tmp_path / "val").rename("flight")
+    RunFolder(tmp_path / "run").prepare(open_dataset("flight"), Recipe())
+    (tmp_path / "run/best.safetensors").touch()
+    for command in (["eval", "--weights"], ["compare"]):
+        status, _, err = cli(*command, "run", "--data", "flight")
+        assert status == 2 and "--data run/shards" in err
+    assert "trained on" not in cli("compare", "run", "--data", "flight", "--split", "all")[2]
+
+
+def test_a_broken_image_does_not_cost_the_report(case, cli, tmp_path):
+    options = ("eval", "--data", "val", "--results", "fair", "--json")
+    expected = cli(*options)[1]
+    for image in tmp_path.glob("val/images/*"):
+        image.write_bytes(image.read_bytes()[:-20])
+    assert cli(*options, "--out", "report")[:2] == (0, expected)
+
+
+def test_the_commonest_confusions_are_named_among_many_classes(tmp_path):
+    classes = Classes(tuple(f"kind{k}" for k in range(200)), tuple(range(200)))
+    boxes = [[20 * k, 0, 10, 10] for k in range(4)]
+    samples = [replace(sample("a", boxes, [150, 7, 150, 9]), image=tmp_path / "absent.jpg")]
+    found = replace(detections(boxes, [0.9] * 4, [199, 8, 199, 9]), classes=classes)
+    scores = score(samples, [found], classes)
+    page = Page(write_report(tmp_path, scores, samples, Setting("x", "val", "val")))
+    assert "kind150 taken for kind199 (2), kind7 taken for kind8 (1)." in page.text
 
 
 def test_an_earlier_report_is_kept(case, cli, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 
 from mcg.data.sample import Sample
 from mcg.eval.report.charts import precision_recall_charts, training_chart
-from mcg.eval.report.pictures import picture
+from mcg.eval.report.pictures import pictures
 from mcg.eval.score import Scores
 from mcg.eval.summary import (
     Evaluation,
@@ -28,6 +28,7 @@ PAGE = "report.html"
 FIGURES = "scores.json"
 PICTURES = 8
 CONFUSION_CLASSES = 40  # the most that a page can show legibly; the JSON holds them all
+CONFUSIONS = 5  # listed in words, from all classes
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__name__),
@@ -61,7 +62,7 @@ def write_report(
         training=[chart for chart in charts if chart],
         precision_recall=precision_recall_charts([scores]),
         confusion=_confusion(scores),
-        pictures=[picture(samples, image, [evaluation]) for image in worst],
+        pictures=pictures(samples, worst, [evaluation]),
     )
     return _write(folder, page, evaluation.to_json())
 
@@ -76,7 +77,7 @@ def write_comparison(
         evaluations=evaluations,
         tables=[overall_table(evaluations), class_ap_table(evaluations)],
         precision_recall=precision_recall_charts([one.scores for one in evaluations]),
-        pictures=[picture(samples, int(image), evaluations) for image in most_unlike],
+        pictures=pictures(samples, most_unlike.tolist(), evaluations),
     )
     return _write(folder, page, comparison_json(evaluations))
 
@@ -86,14 +87,18 @@ def comparison_json(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
 
 
 def _confusion(scores: Scores) -> dict[str, Any]:
-    """The busiest classes' counts, each with its share of its row."""
+    """The busiest classes' counts, each with its share of its row, and the commonest mistakes."""
     counts = scores.diagnosis.confusion
     involved = (counts.sum(0) + counts.sum(1))[:-1]
     shown = np.sort(np.argsort(-involved, kind="stable")[:CONFUSION_CLASSES])
     cells = np.ix_([*shown, -1], [*shown, -1])
     shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    mistaken = counts[:-1, :-1] * ~np.eye(len(involved), dtype=bool)
+    pairs = sorted(zip(*mistaken.nonzero(), strict=True), key=lambda pair: -mistaken[pair])
+    names = [one.name for one in scores.per_class]
     return {
-        "names": [scores.per_class[k].name for k in shown],
+        "commonest": [(names[a], names[b], mistaken[a, b]) for a, b in pairs[:CONFUSIONS]],
+        "names": [names[k] for k in shown],
         "left_out": len(involved) - len(shown),
         "counts": counts[cells].tolist(),
         "shares": shares[cells].round(2).tolist(),

@@ -2,14 +2,16 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from PIL import Image
 
 from mcg.data.images import load_image
+from mcg.data.parallel import parallel_map
 from mcg.data.sample import Sample
+from mcg.errors import UserError
 from mcg.eval.summary import Evaluation
 from mcg.eval.tables import Found, Objects, to_xywh
 
@@ -43,24 +45,30 @@ class Picture:
     views: list[View]
 
 
-def picture(samples: Sequence[Sample], image: int, evaluations: Sequence[Evaluation]) -> Picture:
-    sample = samples[image]
-    return Picture(
-        sample.name,
-        sample.width,
-        sample.height,
-        base64.b64encode(_jpeg(sample)).decode(),
-        to_xywh(sample.ignored_xyxy).tolist(),
-        [_view(one, image) for one in evaluations],
-    )
+def pictures(
+    samples: Sequence[Sample], images: Sequence[int], evaluations: Sequence[Evaluation]
+) -> list[Picture]:
+    def picture(image: int) -> Picture:
+        sample = samples[image]
+        return Picture(
+            sample.name,
+            sample.width,
+            sample.height,
+            base64.b64encode(_jpeg(sample)).decode(),
+            to_xywh(sample.ignored_xyxy).tolist(),
+            [_view(one, image) for one in evaluations],
+        )
+
+    return list(parallel_map(picture, images))
 
 
 def _jpeg(sample: Sample) -> bytes:
-    # A COCO file can be scored without its images.
-    if isinstance(sample.image, Path) and not sample.image.exists():
+    scale = LONGEST_SIDE / max(sample.width, sample.height)
+    shown = math.ceil(sample.width * scale), math.ceil(sample.height * scale)
+    try:
+        pixels = load_image(sample.image, sample.name, at_least=shown)
+    except UserError:  # results are scored from labels alone, so an image may be absent or broken
         pixels = Image.new("RGB", (1, 1), "gray")
-    else:
-        pixels = load_image(sample.image, sample.name)
     pixels.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     jpeg = io.BytesIO()
     pixels.save(jpeg, "JPEG", quality=JPEG_QUALITY)
