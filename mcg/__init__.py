@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mcg.infer.detector import Detector
     from mcg.model.rtdetr import build_model
 
+__version__ = "0.2.0"
 __all__ = ["Detections", "Detector", "build_model", "ops"]
 
 # Resolved on first use, so that the command line starts without importing torch.

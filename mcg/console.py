@@ -16,6 +16,10 @@ def notice(message: str) -> None:
     console.print(message)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     """Yield `items` under a progress bar, on a terminal only."""
     return progress.track(

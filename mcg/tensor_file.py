@@ -1,7 +1,8 @@
 """Versioned files of tensors with a JSON header. Being safetensors, they hold no code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,12 @@ class TensorFormat:
             raise UserError(f"{path}: cannot be written ({error.strerror}).") from None
 
     def read(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        with self.opened(path) as (file, header):
+            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+
+    @contextmanager
+    def opened(self, path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """Checks the file's kind, version and length, without reading its tensors."""
         try:
             with safe_open(path, "pt") as file:
                 header = json.loads((file.metadata() or {}).get("mcg", "{}"))
@@ -41,7 +48,7 @@ class TensorFormat:
                     raise UserError(f"{path}: not an mcg {self.kind} file.")
                 if header["format_version"] > self.version:
                     raise UserError(f"{path}: written by a newer mcg. Upgrade mcg-rtdetr.")
-                return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+                yield file, header
         except SafetensorError as error:
             raise DamagedFile(
                 f"{path}: damaged, or not an mcg {self.kind} file ({error})."

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcg.cli import parse
+from mcg.cli import parse, plain_errors
 from mcg.data.download import MIRROR, download_visdrone
 from mcg.data.pack import pack
-from mcg.errors import UserError
 from mcg.train.job import train
 from mcg.train.options import Options
 from mcg.train.recipe import load_recipe
@@ -45,8 +44,5 @@ class Job:
 
 
 def main(pipeline: Callable[[Job], None]) -> None:
-    try:
+    with plain_errors(Path(sys.argv[0]).name):
         pipeline(parse(Job, description=pipeline.__doc__))
-    except (UserError, OSError) as error:
-        print(error, file=sys.stderr)
-        sys.exit(2)

@@ -3,10 +3,12 @@
 import argparse
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, TypeVar
 
+from mcg import __version__
 from mcg.errors import UserError
 
 T = TypeVar("T")
@@ -36,15 +38,23 @@ def main(argv: list[str] | None = None) -> None:
         description="Train and run MCG-RTDETR, a small-object detector for drone imagery.",
         epilog="`mcg COMMAND --help` lists a command's options.",
     )
+    parser.add_argument("--version", action="version", version=f"mcg {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
-    try:
+    with plain_errors(f"mcg {command}"):
         parse(import_module(f"mcg.cli.{command}").run, prog=f"mcg {command}", args=argv[1:])
+
+
+@contextmanager
+def plain_errors(program: str) -> Iterator[None]:
+    """A user's mistake ends the process with one message and status 2."""
+    try:
+        yield
     except (UserError, OSError) as error:
-        print(f"mcg {command}: {error}", file=sys.stderr)
+        print(f"{program}: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Literal
 
-from mcg.console import notice
+from mcg.console import counted, notice
 from mcg.errors import UserError
 
 
@@ -44,7 +44,7 @@ def run(
 
         detector = Detector.load(weights, size, device, tile)
         frames = predict_video(detector, source, out, format, threshold, draw, track)
-        notice(f"Wrote the results for {frames:,} frames to {out}.")
+        notice(f"Wrote the results for {counted(frames, 'frame')} to {out}.")
         return
     if track:
         raise UserError(f"{source}: --track needs a video file.")
@@ -52,6 +52,6 @@ def run(
     images = find_sources(source)
     detector = Detector.load(weights, size, device, tile)
     errors = predict(detector, images, out, format, threshold, draw)
-    notice(f"Wrote the results for {len(images) - len(errors):,} images to {out}.")
+    notice(f"Wrote the results for {counted(len(images) - len(errors), 'image')} to {out}.")
     if errors:
         raise UserError(f"{len(errors)} of the images could not be read; they are named above.")

@@ -17,6 +17,7 @@ def run(
     seed: int | None = None,
     init: str | None = None,
     queries: int | None = None,
+    native: bool = False,
     runtime: Options = Options(),  # noqa: B008
 ) -> None:
     """Train a model, alone or under torchrun. The same command again resumes.
@@ -34,6 +35,7 @@ def run(
         seed: Decides the first weights, the order of the images and their augmentation.
         init: Weights to start from: a run of ours, or a transformers RT-DETR folder or Hub name.
         queries: The most objects that the model finds in one image. 300 by default.
+        native: Train on crops at the images' own resolution, and predict in tiles.
     """
     from mcg.train.job import train
     from mcg.train.world import one_voice
@@ -50,5 +52,6 @@ def run(
             seed=seed,
             init=init,
             queries=queries,
+            augmentation={"native": True} if native else None,
         )
         train(data, out, chosen, runtime)

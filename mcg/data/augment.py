@@ -11,11 +11,10 @@ from torch import Tensor
 
 from mcg.data.augmentation import Augmentation
 from mcg.data.images import load_image
-from mcg.data.pixels import resize, to_tensor
+from mcg.data.pixels import GREY, resize, to_tensor
 from mcg.data.sample import Sample
 from mcg.model.config import Size
 
-GREY = 114
 MIN_VISIBLE = 0.25  # of its area, or a cut object loses its label
 MOST_PASTED = 16
 LUMA = np.array([0.299, 0.587, 0.114])

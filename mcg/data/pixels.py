@@ -11,6 +11,8 @@ from torch.nn import functional as F
 from mcg.data.images import to_rgb
 from mcg.errors import UserError
 
+GREY = 114  # fills what an image leaves of an input
+
 
 def to_tensor(image: Image.Image | np.ndarray | Tensor) -> Tensor:
     """A copy. Arrays are (H, W, C) and tensors (C, H, W), unless only the other fits."""

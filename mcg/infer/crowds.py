@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from mcg.data.augment import GREY
 from mcg.data.detections import Detections
+from mcg.data.pixels import GREY
 from mcg.infer.frames import View
 from mcg.infer.seams import Seen, merge
 from mcg.infer.tiles import Windows, quarters

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from mcg.data.augment import GREY
-from mcg.data.pixels import resize
+from mcg.data.pixels import GREY, resize
 from mcg.infer.tiles import grid
 
 

@@ -41,13 +41,12 @@ class Checkpoints:
         files = self.newest_first()
         for path in files:
             try:
-                FORMAT.read(path)
+                with FORMAT.opened(path):
+                    for damaged in files[: files.index(path)]:  # or they would count as kept
+                        damaged.rename(damaged.with_suffix(".damaged"))
+                    return path
             except DamagedFile as error:
                 notice(f"{error} Trying the checkpoint before it.")
-                continue
-            for damaged in files[: files.index(path)]:  # or they would count among those kept
-                damaged.rename(damaged.with_suffix(".damaged"))
-            return path
         if files:
             raise UserError(f"{self.folder}: no checkpoint is whole. Remove it to start again.")
         return None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from mcg.console import notice
+from mcg.console import counted, notice
 from mcg.data.dataset import Dataset, open_dataset
 from mcg.data.store import shown
 from mcg.errors import UserError
@@ -14,6 +14,7 @@ from mcg.eval.score import Scores
 from mcg.model.pretrained import start_from
 from mcg.model.rtdetr import RTDETR
 from mcg.model.weights import LAST
+from mcg.train.advice import advice
 from mcg.train.checkpoints import Progress, load_checkpoint
 from mcg.train.log import Log, curves
 from mcg.train.loop import Loop
@@ -97,14 +98,12 @@ def _start(
         trainer.load_state_dict(state)
     notice(
         f"{f'Resuming at step {progress.step}:' if state else 'Training'} {recipe.model} at {size} "
-        f"on {len(split):,} images, batch {recipe.batch}, {world.size} × {world.device.type}, "
+        f"on {counted(len(split), 'image')}, batch {recipe.batch}, "
+        f"{world.size} × {world.device.type}, "
         f"{'bfloat16' if trainer.mixed else 'float32'}{f', ZeRO {zero}' if zero else ''}.",
     )
-    if split.most_objects > trainer.queries:
-        notice(
-            f"The most crowded image has {split.most_objects} objects, of which {trainer.queries} "
-            "queries can find only as many. --queries raises that ceiling.",
-        )
+    for line in world.on_leader(lambda: list(advice(split, recipe, trainer.queries))):
+        notice(line)
     return trainer, progress
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from mcg.errors import UserError
+from mcg.extras import missing_extra
 
 _LEAST = {
     "micro_batch": 1,
@@ -48,10 +49,7 @@ class Options:
 
     def check(self) -> None:
         if self.engine == "deepspeed" and find_spec("deepspeed") is None:
-            raise UserError(
-                "--engine deepspeed needs an extra. In mcg-rtdetr's folder, run: "
-                "pip install -e '.[deepspeed]'"
-            )
+            raise missing_extra("deepspeed")
         for name, least in _LEAST.items():
             value = getattr(self, name)
             if value is not None and not value >= least:

@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from mcg.data.augment import GREY, Augmenter
+from mcg.data.augment import Augmenter
 from mcg.data.augmentation import Augmentation
 from mcg.data.batches import Batches, Request
 from mcg.data.order import WINDOW, SampleOrder
+from mcg.data.pixels import GREY
 from mcg.data.sample import Sample
 from mcg.model.config import Size
 

@@ -145,4 +145,4 @@ def test_a_missing_extra_names_the_command(cli, exact, tmp_path, monkeypatch, li
     for module in ("predict_video", "video", "tracks"):
         monkeypatch.delitem(sys.modules, f"mcg.infer.{module}")
     status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out", "--track")
-    assert status == 2 and f"pip install '.[{extra}]'" in error
+    assert status == 2 and f"{sys.executable} -m pip install 'mcg-rtdetr[{extra}]'" in error

@@ -168,7 +168,7 @@ def test_norms_are_synchronised_below_eight_images():
 def test_a_missing_extra_names_the_command(cli, run, monkeypatch):
     monkeypatch.setattr("mcg.train.options.find_spec", lambda _: None)
     status, _, message = cli("train", *run.arguments("--engine", "deepspeed"))
-    assert status == 2 and "pip install -e '.[deepspeed]'" in message and not run.out.exists()
+    assert status == 2 and "'mcg-rtdetr[deepspeed]'" in message and not run.out.exists()
 
 
 def replayed_and_eager_losses(shards):

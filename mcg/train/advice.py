@@ -1,0 +1,34 @@
+"""What a run's settings will cost on its data, said before it starts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mcg.data.images import image_size
+from mcg.data.split import Split
+from mcg.train.recipe import Recipe
+
+SAMPLED = 32  # images; shards hold them in random order
+TINY = 4  # pixels: the stride of the finest map
+
+
+def advice(split: Split, recipe: Recipe, queries: int) -> Iterator[str]:
+    if split.most_objects > queries:
+        yield (
+            f"The most crowded image has {split.most_objects} objects, of which {queries} "
+            "queries can find only as many. --queries raises that ceiling."
+        )
+    size, sides, enlarged = recipe.input_size, [], False
+    for sample in map(split.__getitem__, range(min(SAMPLED, len(split)))):
+        original = np.array([sample.width, sample.height])
+        shown = original if recipe.augmentation.native else np.array([size.width, size.height])
+        areas = ((sample.xyxy[:, 2:] - sample.xyxy[:, :2]) * shown / original).prod(1)
+        sides += np.sqrt(areas).tolist()
+        enlarged |= max(image_size(sample.image, sample.name)) < min(original.max(), shown.max())
+    if enlarged:
+        yield "These shards hold copies smaller than this run could use. Train from the originals."
+    if sides and not recipe.augmentation.native and (median := np.median(sides)) < TINY:
+        yield (
+            f"At {size}, the median object is {median:.1f} px across, which is too small to learn. "
+            "Raise --size, or give --native to train on crops at the images' own resolution."
+        )
