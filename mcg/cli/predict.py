@@ -43,8 +43,10 @@ def run(
         from mcg.infer.predict_video import predict_video
 
         detector = Detector.load(weights, size, device, tile)
-        frames = predict_video(detector, source, out, format, threshold, draw, track)
+        frames, damage = predict_video(detector, source, out, format, threshold, draw, track)
         notice(f"Wrote the results for {counted(frames, 'frame')} to {out}.")
+        if damage:
+            raise damage
         return
     if track:
         raise UserError(f"{source}: --track needs a video file.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from mcg import console
 from mcg.data.detections import Detections
+from mcg.errors import UserError
 from mcg.eval.results import Format, write_results
 from mcg.eval.results.write import Item
 from mcg.files import atomic_folder
@@ -39,8 +40,8 @@ def predict_video(
     threshold: float | None = None,
     draw: bool = True,
     track: bool = False,
-) -> int:
-    """Fill the new folder `out`. Returns the number of frames."""
+) -> tuple[int, UserError | None]:
+    """Fill the new folder `out`. Returns the number of frames, and the damage that ended them."""
     video, count = VideoReader(source), 0
     least = detector.threshold if threshold is None else threshold
     if track:
@@ -66,4 +67,4 @@ def predict_video(
         tracks = files.enter_context((scratch / TRACKS).open("w")) if track else None
         writer = files.enter_context(closing(VideoWriter(scratch / VIDEO, video))) if draw else None
         write_results(scratch / FRAMES, format, results())
-    return count
+    return count, video.damage

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.console import notice
+from mcg.console import counted, notice
 from mcg.errors import UserError
 from mcg.extras import needs_extra
 
@@ -28,12 +28,27 @@ class VideoFrame(NamedTuple):
 class VideoReader:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.damage: UserError | None = None  # what ended the frames early
         with self._opened() as stream:
             self.length = stream.frames or None  # as the file states it, if it does
             self.rate = Fraction(stream.guessed_rate or 30)
             self.time_base = Fraction(stream.time_base or 1 / self.rate)
 
     def __iter__(self) -> Iterator[VideoFrame]:
+        """Damage ends the frames rather than skipping one, which would shift the later numbers."""
+        count = 0
+        try:
+            for frame in self._frames():
+                yield frame
+                count += 1
+        except UserError as error:
+            if count == 0:
+                raise
+            self.damage = UserError(
+                f"{error} Only its first {counted(count, 'frame')} could be read."
+            )
+
+    def _frames(self) -> Iterator[VideoFrame]:
         usual = max(1, round(1 / (self.rate * self.time_base)))
         count, shift, ticks = 0, 0, -usual
         with self._opened() as stream:
@@ -70,11 +85,10 @@ class VideoReader:
                 stream = container.streams.best("video")
                 if not isinstance(stream, av.VideoStream):
                     raise UserError(f"{self.path}: holds no video.")
+                # Not decoded by frame threads, which pass over damage near the end in silence.
                 yield stream
         except av.FFmpegError as error:
-            raise UserError(
-                f"{self.path}: cannot be decoded ({error.strerror}). Replace it."
-            ) from None
+            raise UserError(f"{self.path}: cannot be decoded ({error.strerror}).") from None
 
 
 class VideoWriter:
@@ -85,12 +99,15 @@ class VideoWriter:
         # A light quantiser, since outlines one pixel wide are the first thing to go.
         options = {"crf": "18", "preset": "veryfast"}
         self.stream = self.container.add_stream("libx264", source.rate, options)
+        self.stream.thread_type = "AUTO"  # x264 then encodes while the caller goes on
         self._durations: dict[int | None, int] = {}
 
     def write(self, frame: VideoFrame) -> None:
         height, width = frame.pixels.shape[:2]
         # Players want 4:2:0, which needs even sides.
-        even = np.pad(frame.pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        even = frame.pixels
+        if height % 2 or width % 2:
+            even = np.pad(even, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         codec = self.stream.codec_context
         if not codec.is_open:
             codec.height, codec.width = even.shape[:2]

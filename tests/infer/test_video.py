@@ -127,15 +127,26 @@ def test_a_video_that_ends_early_is_reported(tmp_path, capsys):
     assert len(list(VideoReader(source))) < 60 and "should last 4.0 s" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("damage", ["start", "middle"])
-def test_a_damaged_video_leaves_nothing(cli, exact, tmp_path, damage):
+def test_a_video_that_cannot_be_opened_leaves_nothing(cli, exact, tmp_path):
     source = write_video(tmp_path / "a.mov", [painted(64, 64, [])] * 80)
-    content = source.read_bytes()
-    head, _, tail = content.rpartition(b"\x89PNG")
-    source.write_bytes(content[:200] if damage == "start" else head + b"oops" + tail)
+    source.write_bytes(source.read_bytes()[:200])
     status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out")
     assert status == 2 and "a.mov: cannot be decoded" in error
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.mov", "exact.safetensors"]
+
+
+@pytest.mark.parametrize("whole", [1, 50, 78, 79])
+def test_a_damaged_video_keeps_the_frames_before_the_damage(cli, exact, tmp_path, whole):
+    source = write_video(
+        tmp_path / "a.mov", [painted(128, 128, [(i, 9, i + 20, 30)]) for i in range(80)]
+    )
+    parts = source.read_bytes().split(b"\x89PNG")
+    source.write_bytes(b"oops".join(map(b"\x89PNG".join, (parts[: whole + 1], parts[whole + 1 :]))))
+    status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out")
+    assert status == 2 and "a.mov: cannot be decoded" in error and f"first {whole} frame" in error
+    lefts = [file.read_text().split(",")[0] for file in sorted(tmp_path.glob("out/frames/*"))]
+    assert list(map(float, lefts)) == list(range(whole))
+    assert len(played(tmp_path / "out/video.mp4")) == whole
 
 
 @pytest.mark.parametrize(("library", "extra"), [("av", "video"), ("trackers", "track")])
