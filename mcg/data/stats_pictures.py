@@ -12,7 +12,6 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from mcg.data.draw import class_colour, draw_boxes
 from mcg.data.images import load_image
-from mcg.data.parallel import parallel_map
 from mcg.data.problems import Problem
 from mcg.data.sample import Sample
 from mcg.data.stats import TINY, Stats
@@ -74,22 +73,18 @@ def sample_sheet(samples: list[Sample], names: tuple[str, ...]) -> Image.Image:
     width, height = _CELL[0], _CELL[1] + _CAPTION
     sheet = Image.new("RGB", (width * _COLUMNS, height * -(-len(samples) // _COLUMNS)))
     font = ImageFont.load_default(15)
-    pictures = parallel_map(_fitted, samples)
-    for count, (sample, picture) in enumerate(zip(samples, pictures, strict=True)):
+    for count, sample in enumerate(samples):
         x, y = count % _COLUMNS * width, count // _COLUMNS * height
-        sheet.paste(_labelled(picture, sample, names), (x, y + _CAPTION))
+        sheet.paste(_labelled(sample, names), (x, y + _CAPTION))
         caption = f"{sample.name[-70:]}, {sample.width} x {sample.height}"
         ImageDraw.Draw(sheet).text((x + 4, y + 5), caption, font=font)
     return sheet
 
 
-def _fitted(sample: Sample) -> Image.Image:
-    room = (_CELL[0] - 4, _CELL[1])
-    return ImageOps.contain(load_image(sample.image, sample.name, at_least=room), room)
-
-
-def _labelled(image: Image.Image, sample: Sample, names: tuple[str, ...]) -> Image.Image:
+def _labelled(sample: Sample, names: tuple[str, ...]) -> Image.Image:
     """Boxes are drawn after resizing, which keeps their outlines sharp."""
+    room = (_CELL[0] - 4, _CELL[1])
+    image = ImageOps.contain(load_image(sample.image, sample.name, at_least=room), room)
     unscored = np.concatenate([sample.ignored_xyxy, sample.crowd_xyxy])
     scale = np.tile(np.divide(image.size, (sample.width, sample.height)), 2)
     return draw_boxes(

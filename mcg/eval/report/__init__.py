@@ -10,7 +10,7 @@ import numpy as np
 
 from mcg.data.sample import Sample
 from mcg.eval.report.charts import precision_recall_charts, training_chart
-from mcg.eval.report.pictures import pictures
+from mcg.eval.report.pictures import picture
 from mcg.eval.score import Scores
 from mcg.eval.summary import (
     Evaluation,
@@ -27,7 +27,7 @@ __all__ = ["Setting", "comparison_json", "write_comparison", "write_report"]
 PAGE = "report.html"
 FIGURES = "scores.json"
 PICTURES = 8
-CONFUSION_CLASSES = 40  # the most that a page can show legibly; the JSON holds them all
+CONFUSION_CLASSES = 30  # the most that a page can show legibly; the JSON holds them all
 CONFUSIONS = 5  # listed in words, from all classes
 
 _templates = jinja2.Environment(
@@ -62,7 +62,7 @@ def write_report(
         training=[chart for chart in charts if chart],
         precision_recall=precision_recall_charts([scores]),
         confusion=_confusion(scores),
-        pictures=pictures(samples, worst, [evaluation]),
+        pictures=[picture(samples, image, [evaluation]) for image in worst],
     )
     return _write(folder, page, evaluation.to_json())
 
@@ -77,7 +77,7 @@ def write_comparison(
         evaluations=evaluations,
         tables=[overall_table(evaluations), class_ap_table(evaluations)],
         precision_recall=precision_recall_charts([one.scores for one in evaluations]),
-        pictures=pictures(samples, most_unlike.tolist(), evaluations),
+        pictures=[picture(samples, int(image), evaluations) for image in most_unlike],
     )
     return _write(folder, page, comparison_json(evaluations))
 

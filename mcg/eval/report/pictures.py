@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from PIL import Image
 
 from mcg.data.images import load_image
-from mcg.data.parallel import parallel_map
 from mcg.data.sample import Sample
 from mcg.errors import UserError
 from mcg.eval.summary import Evaluation
@@ -45,21 +44,16 @@ class Picture:
     views: list[View]
 
 
-def pictures(
-    samples: Sequence[Sample], images: Sequence[int], evaluations: Sequence[Evaluation]
-) -> list[Picture]:
-    def picture(image: int) -> Picture:
-        sample = samples[image]
-        return Picture(
-            sample.name,
-            sample.width,
-            sample.height,
-            base64.b64encode(_jpeg(sample)).decode(),
-            to_xywh(sample.ignored_xyxy).tolist(),
-            [_view(one, image) for one in evaluations],
-        )
-
-    return list(parallel_map(picture, images))
+def picture(samples: Sequence[Sample], image: int, evaluations: Sequence[Evaluation]) -> Picture:
+    sample = samples[image]
+    return Picture(
+        sample.name,
+        sample.width,
+        sample.height,
+        base64.b64encode(_jpeg(sample)).decode(),
+        to_xywh(sample.ignored_xyxy).tolist(),
+        [_view(one, image) for one in evaluations],
+    )
 
 
 def _jpeg(sample: Sample) -> bytes:

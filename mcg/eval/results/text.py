@@ -48,7 +48,7 @@ def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial
 
     if not is_yolo:
         return Rows(images, table[:, :4], table[:, 4], table[:, 5], place)
-    if (row := first_true((table[:, 1:5] > _MOST_FRACTION).any(1))) is not None:
+    if (row := first_true(table[:, 1:5].max(1) > _MOST_FRACTION)) is not None:
         raise _wrong_columns(place(row), "6 values in pixels", *_COLUMNS)
     sizes = np.array([(sample.width, sample.height) for sample in samples])[images]
     centres, extents = table[:, 1:3] * sizes, table[:, 3:5] * sizes
