@@ -1,5 +1,6 @@
 """Output that appears whole or not at all."""
 
+import glob
 import os
 import shutil
 import uuid
@@ -43,3 +44,6 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+    # What killed commands left is hidden, and may be gigabytes. None of it can take the place now.
+    for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
+        shutil.rmtree(left, ignore_errors=True)

@@ -53,6 +53,9 @@ def run(
     if results and tile is not None:
         raise UserError("--tile goes with --weights.")
     check_paths([path for path in (weights, results) if path])
+    if weights and split == "val" and (shards := _held_out(weights.expanduser(), data)):
+        notice(f"{data} has no validation split: scoring the images that training held out.")
+        data = str(shards)
     with atomic_folder(out) if out else nullcontext() as scratch:
         benchmark = Benchmark(data, split, protocol, engine)
         if weights:
@@ -93,8 +96,12 @@ def evaluate_weights(
     from mcg.model.config import Size
 
     at = Size.parse(size) if size else None
-    if benchmark.split.name == UNNAMED != benchmark.asked_for:
-        _refuse_training_data(benchmark, weights.expanduser())
+    stands_in = benchmark.split.name == UNNAMED != benchmark.asked_for
+    if stands_in and (shards := _held_out(weights.expanduser(), benchmark.path)):
+        raise UserError(
+            f"{benchmark.data}: {weights} was trained on these images. Give --data {shards} to "
+            f"score those that it held out, or --split {UNNAMED} for all of them."
+        )
 
     from mcg.infer.detector import Detector  # imports torch
 
@@ -104,15 +111,16 @@ def evaluate_weights(
     return benchmark.of_detections(list(found), name, detector.setting)
 
 
-def _refuse_training_data(benchmark: "Benchmark", weights: Path) -> None:
-    """Data that names no split stands in for val, but not for a run that trained on most of it."""
+def _held_out(weights: Path, data: Path | str) -> Path | None:
+    """The shards of the weights' run, if that was trained on `data` and had to hold out its val."""
+    from mcg.data.dataset import open_dataset
+
     run = weights if weights.is_dir() else weights.parent
     try:
         trained_on = Path(loads((run / "run.json").read_bytes())["data_path"])
     except (OSError, ValueError, KeyError, TypeError):  # weights need no run around them
-        return
-    if trained_on.resolve() == Path(benchmark.path).resolve():
-        raise UserError(
-            f"{benchmark.data}: {run} was trained on these images. Give --data {run / 'shards'} "
-            f"to score those that it held out, or --split {benchmark.split.name} for all of them."
-        )
+        return None
+    same = trained_on.resolve() == Path(data).expanduser().resolve()
+    if same and not (dataset := open_dataset(data)).packed and "val" not in dataset.splits:
+        return run / "shards"
+    return None

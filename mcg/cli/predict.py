@@ -16,6 +16,7 @@ def run(
     tile: int | None = None,
     track: bool = False,
     draw: bool = True,
+    for_scoring: bool = False,
     device: str | None = None,
 ) -> None:
     """Detect objects in images or a video, and write results files and annotated copies.
@@ -31,6 +32,7 @@ def run(
             over twice as long as the training images get tiles.
         track: Give each object in a video an identity, and write tracks.txt in MOT's format.
         draw: Draw the detections on copies of the images or the video.
+        for_scoring: Write all that `mcg eval` scores, as a challenge's submission needs.
         device: cpu, cuda or cuda:N. By default a GPU if there is one.
     """
     if threshold is not None and not 0 <= threshold <= 1:
@@ -40,6 +42,8 @@ def run(
     from mcg.infer.predict import VIDEO_SUFFIXES, find_sources, predict
 
     if source.is_file() and source.suffix.lower() in VIDEO_SUFFIXES:
+        if for_scoring:
+            raise UserError(f"{source}: --for-scoring needs images.")
         from mcg.infer.predict_video import predict_video
 
         detector = Detector.load(weights, size, device, tile)
@@ -53,7 +57,7 @@ def run(
 
     images = find_sources(source)
     detector = Detector.load(weights, size, device, tile)
-    errors = predict(detector, images, out, format, threshold, draw)
+    errors = predict(detector, images, out, format, threshold, draw, for_scoring)
     notice(f"Wrote the results for {counted(len(images) - len(errors), 'image')} to {out}.")
     if errors:
         raise UserError(f"{len(errors)} of the images could not be read; they are named above.")

@@ -8,7 +8,6 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from mcg.console import notice, track
 from mcg.data.fetch import fetch
-from mcg.data.leftovers import drop_leftovers
 from mcg.errors import UserError
 from mcg.files import atomic_folder
 
@@ -79,7 +78,6 @@ def _unpack(archive: Path, split: Path, count: int) -> None:
                 (scratch / path.parent).mkdir(exist_ok=True)
                 with zipped.open(member) as source, (scratch / path).open("wb") as target:
                     shutil.copyfileobj(source, target)
-    drop_leftovers(split)
 
 
 def _members(zipped: ZipFile) -> dict[PurePosixPath, ZipInfo]:

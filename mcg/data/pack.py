@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ from mcg.data.dataset import Dataset, open_dataset
 from mcg.data.formats.base import RawSplit
 from mcg.data.holdout import hold_out
 from mcg.data.images import load_image, read_header
-from mcg.data.leftovers import drop_leftovers
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.data.shard_format import FORMAT, INDEX, VERSION
@@ -35,11 +35,17 @@ class _Selection(NamedTuple):
 
 
 def pack(
-    data: Path | str, out: Path, *, max_side: int | None = None, quality: int | None = None
+    data: Path | str,
+    out: Path,
+    *,
+    max_side: int | None = None,
+    quality: int | None = None,
+    train_side: int | None = None,
 ) -> Dataset:
     """Write `data` as shards in the new folder `out`, which appears whole or not at all.
 
     Images keep their bytes unless their long side is over `max_side` or a `quality` is given.
+    `train_side` takes the place of `max_side` in train.
     """
     if max_side is not None and max_side < 32:
         raise UserError(f"--max-side {max_side}: give 32 or more pixels.")
@@ -51,15 +57,16 @@ def pack(
         for number, name in zip(dataset.classes.ids, dataset.classes.names, strict=True)
     ]
 
-    def record(sample: Sample) -> Record:
-        return Record.of(sample, *_stored_image(sample, max_side, quality))
+    def record(split: str, sample: Sample) -> Record:
+        side = train_side if train_side and split == "train" else max_side
+        return Record.of(sample, *_stored_image(sample, side, quality))
 
     with atomic_folder(Path(out)) as folder:
         splits: dict[str, Any] = {}
         faults = Faults()
         for name, (source, positions, problems) in _select(dataset).items():
             writer = SplitWriter(folder, name)
-            records = faults.read(source, positions, record, problems)
+            records = faults.read(source, positions, partial(record, name), problems)
             writer.write(track(records, f"Packing {name}", len(positions)))
             splits[name] = writer.entry(problems)
             for line in problems.lines(name):
@@ -72,12 +79,12 @@ def pack(
             "fingerprint": hashlib.sha256(json.dumps(content).encode()).hexdigest(),
             "source_format": dataset.format,
             "max_side": max_side,
+            "train_side": train_side,
             "quality": quality,
             "classes": classes,
             "splits": splits,
         }
         (folder / INDEX).write_text(json.dumps(index, indent=1) + "\n")
-    drop_leftovers(Path(out))
     return open_dataset(out)
 
 

@@ -31,7 +31,7 @@ def parallel_map(
     with ThreadPoolExecutor(workers) as pool:
         for item in chain((first.popleft() for _ in range(2)), items):
             pending.append(pool.submit(function, item))
-            if len(pending) > (ahead or 4 * workers):
+            if len(pending) > (ahead or 2 * workers):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

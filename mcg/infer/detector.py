@@ -123,7 +123,9 @@ class Detector:
 
     def candidates(self, samples: Iterable[Sample]) -> Iterator[Detections]:
         """What is scored: each view's best pairs of query and class, as many as it has queries."""
-        frames = map(_or_raise, self.read(samples))
+        return self.candidates_in(map(_or_raise, self.read(samples)))
+
+    def candidates_in(self, frames: Iterable[Frame]) -> Iterator[Detections]:
         return by_frame(self._run(frames, partial(self._look, ranking=best_pairs)), 0)
 
     def _run(self, frames: Iterable[Frame], look: Look) -> Iterator[tuple[View, Detections]]:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
@@ -55,8 +56,14 @@ def predict(
     format: Format = "visdrone",
     threshold: float | None = None,
     draw: bool = True,
+    for_scoring: bool = False,
 ) -> list[UserError]:
-    """Fill the new folder `out`. Returns the errors of the images that could not be read."""
+    """Fill the new folder `out`. Returns the errors of the images that could not be read.
+
+    With `for_scoring`, the results hold what `mcg eval` scores, and only pictures heed `threshold`.
+    """
+    least = detector.threshold if threshold is None else threshold
+    detect = detector.candidates_in if for_scoring else partial(detector.detect, threshold=least)
     errors: list[UserError] = []
     waiting: deque[tuple[str, tuple[int, int]]] = deque()  # for their detections
 
@@ -76,11 +83,11 @@ def predict(
         name, _, found = item
         path = scratch / "pictures" / f"{name}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        picture(load_image(images[name]), found).save(path, quality=92)
+        picture(load_image(images[name]), found[found.scores >= least]).save(path, quality=92)
         return item
 
     with atomic_folder(out) as scratch:
-        results = ((*waiting.popleft(), found) for found in detector.detect(readable(), threshold))
+        results = ((*waiting.popleft(), found) for found in detect(readable()))
         # Closed first, so that no thread is still drawing when a failure removes the folder.
         with closing(parallel_map(drawn, results) if draw else results) as items:
             write_results(scratch, format, items)

@@ -64,6 +64,15 @@ class Recipe:
         return Size.parse(self.size)
 
     @property
+    def useful_side(self) -> int | None:
+        """A training image's long side beyond which it only takes longer to decode."""
+        if self.augmentation.native:
+            return None
+        zoomed = max(self.input_size.height, self.input_size.width) * self.augmentation.zoom[1]
+        # Twice, as stretching makes the short side count. Below 2048 there is little to save.
+        return max(2048, math.ceil(2 * zoomed))
+
+    @property
     def scored_at(self) -> str:
         """What a score must name: a model that trains on native crops is validated on tiles."""
         return f"{self.size}, in tiles" if self.augmentation.native else self.size

@@ -61,21 +61,28 @@ class RunFolder:
         """Check that the command continues this run. Returns the shards of data that had none."""
         before, shards = self._record(), self.path / SHARDS
         now = json.loads(json.dumps({"data": dataset.fingerprint, "recipe": asdict(recipe)}))
-        if self.finished or self.checkpoints.newest_first() or (self.path / LAST).exists():
+        started = self.finished or self.checkpoints.newest_first() or (self.path / LAST).exists()
+        if started:
             self._refuse_changes(before, now)
         else:
-            if before.get("data") != now["data"] and shards.exists():
+            packed_for = before.get("data"), before.get("train_side")
+            if packed_for != (now["data"], recipe.useful_side) and shards.exists():
                 self._drop_shards(dataset)
-            before = {"format_version": VERSION}
+            before = {"format_version": VERSION, "train_side": recipe.useful_side}
         if self.finished:
             return None
+        if started and not (dataset.packed or shards.exists() or "val" in dataset.splits):
+            raise UserError(
+                f"{shards}: is missing, and only it says which images were held out. Restore it, "
+                f"or name another --out, with --init {self.path} to start from these weights."
+            )
         self._write(before | now | {"data_path": str(dataset.path)})
         if not dataset.packed and not shards.exists():
-            pack(dataset.path, shards)
+            pack(dataset.path, shards, train_side=before.get("train_side"))
         return None if dataset.packed else shards
 
     def _drop_shards(self, dataset: Dataset) -> None:
-        """They were packed from other data, by a command that saved no step."""
+        """They were packed from other data or for another size, by a command that saved no step."""
         if not Path(dataset.path).resolve().is_relative_to((self.path / SHARDS).resolve()):
             shutil.rmtree(self.path / SHARDS)
 

@@ -133,9 +133,8 @@ def test_a_runs_own_training_images_do_not_stand_in_for_val(case, cli, tmp_path)
     (tmp_path / "val").rename("flight")
     RunFolder(tmp_path / "run").prepare(open_dataset("flight"), Recipe())
     (tmp_path / "run/best.safetensors").touch()
-    for command in (["eval", "--weights"], ["compare"]):
-        status, _, err = cli(*command, "run", "--data", "flight")
-        assert status == 2 and "--data run/shards" in err
+    status, _, err = cli("compare", "run", "--data", "flight")
+    assert status == 2 and "--data run/shards" in err
     assert "trained on" not in cli("compare", "run", "--data", "flight", "--split", "all")[2]
 
 

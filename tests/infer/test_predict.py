@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from mcg import Detector
+from mcg.data.dataset import open_dataset
 from mcg.data.scenes import write_scenes
 
 
@@ -46,6 +47,16 @@ def test_a_glob_without_pictures(cli, weights, photos, tmp_path):
     assert cli("predict", weights, photos / "*.png", *options)[0] == 0
     assert files(tmp_path / "out") == ["results.json"]
     assert len(json.loads((tmp_path / "out/results.json").read_text())) == 60
+
+
+def test_results_for_scoring_are_what_eval_scores(cli, weights, tmp_path):
+    write_scenes(tmp_path / "scenes", {"val": 1})
+    options = "--out", tmp_path / "out", "--threshold", 1, "--for-scoring"
+    assert cli("predict", weights, tmp_path / "scenes/val", *options)[0] == 0
+    (found,) = Detector.load(weights).candidates(open_dataset(tmp_path / "scenes").split("val"))
+    rows = np.loadtxt(next(tmp_path.glob("out/*.txt")), delimiter=",")
+    np.testing.assert_allclose(rows[:, [0, 1, 4]], found.to_numpy()[:, [0, 1, 4]], atol=1e-6)
+    assert rows[:, 5].tolist() == [(3, 7, 90)[label] for label in found.labels]
 
 
 def test_a_broken_file_is_named_and_the_rest_are_done(cli, weights, photos, tmp_path):
@@ -104,7 +115,5 @@ def test_eval_and_compare_take_weights_and_reduced_shards_score_in_original_pixe
     assert "AP" in cli("compare", weights, weights.parent, *data)[1]
 
     cli("pack", tmp_path / "scenes", tmp_path / "small", "--max-side", "64")
-    from mcg.data.dataset import open_dataset
-
     found = next(detector.candidates(open_dataset(tmp_path / "small").split("val")))
     assert 64 < found.xyxy.max() <= 128
