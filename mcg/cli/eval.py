@@ -3,6 +3,7 @@ from json import dumps, loads
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from mcg.allocator import keep_freed_memory
 from mcg.console import notice, track
 from mcg.errors import UserError
 from mcg.files import atomic_folder
@@ -105,6 +106,7 @@ def evaluate_weights(
 
     from mcg.infer.detector import Detector  # imports torch
 
+    keep_freed_memory()
     detector = Detector.load(weights, at, device, tile)
     check_classes(str(weights), detector.classes, benchmark.classes, benchmark.labels)
     found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))

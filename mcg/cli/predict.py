@@ -1,6 +1,7 @@
 from pathlib import Path
 from typing import Literal
 
+from mcg.allocator import keep_freed_memory
 from mcg.console import counted, notice
 from mcg.errors import UserError
 
@@ -41,6 +42,7 @@ def run(
     from mcg.infer.detector import Detector
     from mcg.infer.predict import VIDEO_SUFFIXES, find_sources, predict
 
+    keep_freed_memory()
     if source.is_file() and source.suffix.lower() in VIDEO_SUFFIXES:
         if for_scoring:
             raise UserError(f"{source}: --for-scoring needs images.")

@@ -12,6 +12,7 @@ from mcg.model.config import ModelConfig
 from mcg.model.heads import Heads, Predictions
 from mcg.model.layers import ConvNorm, Linear, SelfAttention, mlp, xavier
 from mcg.model.selection import QuerySelection
+from mcg.ops.concat import concat
 from mcg.ops.deform_attention import Shapes
 
 HEADS = 8
@@ -35,7 +36,7 @@ class Memory(nn.Module):
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         levels = [project(x) for project, x in zip(self.project, maps, strict=True)]
-        return torch.cat([level.flatten(2).mT for level in levels], 1)
+        return concat([level.flatten(2).mT for level in levels])
 
 
 class DeformableAttention(nn.Module):

@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from mcg.allocator import keep_freed_memory
 from mcg.data.batches import Batch
 from mcg.infer.device import has_fast_bfloat16
 from mcg.loss.criterion import TERMS, Divisors, criterion
@@ -38,6 +39,8 @@ class Trainer:
         """`zero` is a ZeRO stage, for DeepSpeed in place of DDP."""
         self.recipe, self.world = recipe, world
         self.mixed = recipe.precision == "mixed" and has_fast_bfloat16(world.device)
+        if world.device.type == "cpu":
+            keep_freed_memory()
         if micro_batch is None:
             memory, share = (
                 min(world.gather(device_memory(world.device))),
