@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,11 @@ from mcg.extras import needs_extra
 with needs_extra("video"):
     import av
     from av.video.reformatter import ColorRange, Colorspace
+
+# Cameras write tags in any encoding. PyAV 19 always allows that, but needs Python 3.12.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 
 class VideoFrame(NamedTuple):
@@ -81,7 +86,7 @@ class VideoReader:
     def _opened(self) -> Iterator[av.VideoStream]:
         try:
             # Absolute, or FFmpeg would take a name with a colon for a URL.
-            with av.open(str(self.path.absolute()), metadata_errors="ignore") as container:
+            with av.open(str(self.path.absolute()), **_ANY_TAGS) as container:
                 stream = container.streams.best("video")
                 if not isinstance(stream, av.VideoStream):
                     raise UserError(f"{self.path}: holds no video.")

@@ -120,6 +120,15 @@ def test_reordered_frames_in_avi_keep_their_times(tmp_path):
     assert [frame.ticks * video.time_base * 25 for frame in video] == list(range(12))
 
 
+def test_tags_that_are_not_utf8_do_not_matter(tmp_path):
+    source = write_video(tmp_path / "a.mov", [painted(32, 32, [])] * 3)
+    assert b"VideoHandler" in source.read_bytes()
+    source.write_bytes(
+        source.read_bytes().replace(b"VideoHandler", "Vidéo de vol".encode("latin-1"))
+    )
+    assert len(list(VideoReader(source))) == 3
+
+
 def test_a_video_that_ends_early_is_reported(tmp_path, capsys):
     source = write_h264(tmp_path / "a.mkv", 100)
     assert len(list(VideoReader(source))) == 100 and not capsys.readouterr().err
