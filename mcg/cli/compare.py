@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from tyro.conf import UseAppendAction
 
-from mcg.cli.eval import check_paths, evaluate_weights
+from mcg.cli.eval import check_paths, evaluate_weights, unseen_part
 from mcg.console import notice
 from mcg.errors import UserError
 from mcg.files import atomic_folder
@@ -55,6 +55,7 @@ def run(
     sizes = _for_each(detectors, "--size", size or [None])
     offsets = _for_each(detectors, "--id-offset", id_offset or [0])
     check_paths(detectors)
+    data = unseen_part(data, split, list(filter(_is_weights, detectors)))
 
     with atomic_folder(out) if out else nullcontext() as scratch:
         benchmark = Benchmark(data, split, protocol)

@@ -1,5 +1,5 @@
 from contextlib import nullcontext
-from json import dumps, loads
+from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -54,9 +54,7 @@ def run(
     if results and tile is not None:
         raise UserError("--tile goes with --weights.")
     check_paths([path for path in (weights, results) if path])
-    if weights and split == "val" and (shards := _held_out(weights.expanduser(), data)):
-        notice(f"{data} has no validation split: scoring the images that training held out.")
-        data = str(shards)
+    data = unseen_part(data, split, [weights] if weights else [])
     with atomic_folder(out) if out else nullcontext() as scratch:
         benchmark = Benchmark(data, split, protocol, engine)
         if weights:
@@ -84,6 +82,26 @@ def check_paths(paths: list[Path]) -> None:
             raise UserError(f"{path}: no such file or folder.")
 
 
+def unseen_part(data: str, split: str, weights: list[Path]) -> str:
+    """`data`, unless it has no val and one of the runs trained on it: then what that held out."""
+    from mcg.data.dataset import open_dataset
+
+    if split != "val" or not weights or "val" in (dataset := open_dataset(data)).splits:
+        return data
+
+    from mcg.train.run_folder import RunFolder
+
+    runs = [path if path.is_dir() else path.parent for path in map(Path.expanduser, weights)]
+    held = [shards for run in runs if (shards := RunFolder(run).held_out_from(dataset))]
+    if not held:
+        return data
+    parts = [[sample.name for sample in open_dataset(shards).split("val")] for shards in held]
+    if any(part != parts[0] for part in parts):
+        raise UserError(f"{data}: these runs held out different images. Score each by itself.")
+    notice(f"{data} has no validation split: scoring the images that training held out.")
+    return str(held[0])
+
+
 def evaluate_weights(
     benchmark: "Benchmark",
     weights: Path,
@@ -92,17 +110,10 @@ def evaluate_weights(
     device: str | None,
     tile: int | None = None,
 ) -> "Evaluation":
-    from mcg.data.split import UNNAMED
     from mcg.eval.classes import check_classes
     from mcg.model.config import Size
 
     at = Size.parse(size) if size else None
-    stands_in = benchmark.split.name == UNNAMED != benchmark.asked_for
-    if stands_in and (shards := _held_out(weights.expanduser(), benchmark.path)):
-        raise UserError(
-            f"{benchmark.data}: {weights} was trained on these images. Give --data {shards} to "
-            f"score those that it held out, or --split {UNNAMED} for all of them."
-        )
 
     from mcg.infer.detector import Detector  # imports torch
 
@@ -111,18 +122,3 @@ def evaluate_weights(
     check_classes(str(weights), detector.classes, benchmark.classes, benchmark.labels)
     found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
     return benchmark.of_detections(list(found), name, detector.setting)
-
-
-def _held_out(weights: Path, data: Path | str) -> Path | None:
-    """The shards of the weights' run, if that was trained on `data` and had to hold out its val."""
-    from mcg.data.dataset import open_dataset
-
-    run = weights if weights.is_dir() else weights.parent
-    try:
-        trained_on = Path(loads((run / "run.json").read_bytes())["data_path"])
-    except (OSError, ValueError, KeyError, TypeError):  # weights need no run around them
-        return None
-    same = trained_on.resolve() == Path(data).expanduser().resolve()
-    if same and not (dataset := open_dataset(data)).packed and "val" not in dataset.splits:
-        return run / "shards"
-    return None

@@ -1,12 +1,8 @@
 """A pass over all samples that names every faulty one, so that one round of mending is enough."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
-
-from PIL import Image
 
 from mcg.data.formats.base import RawSplit
 from mcg.data.images import load_image
@@ -60,11 +56,4 @@ class Faults:
 
 
 def check_image(source: Path | bytes, name: str) -> None:
-    """Refuse an image that is cut short or cannot be decoded, for the least work that shows it."""
-    with (
-        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
-        suppress(OSError, SyntaxError, ValueError),
-    ):
-        Image.open(file, formats=["PNG"]).verify()  # its checksums, far quicker than decoding
-        return
     load_image(source, name, at_least=(1, 1))  # the smallest decoding still reads every byte

@@ -5,33 +5,59 @@ tell which images belong together: they begin alike, and sort next to each other
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 SHARE = 0.1
 _MOST_RUNS = 5  # more would span more of the data, but each has two ends that touch train
 _SHORTEST_RUN = 20  # images
+_COMMON = 0.05  # val must show a class that this share of the images do
 
 _Key = tuple[str, ...]
+_Shows = dict[_Key, set[int]]  # each image's classes, in the natural order of names
 
 
-def hold_out(names: Sequence[str]) -> set[int]:
-    """The positions of about a tenth of `names`: a few runs of neighbours, spread over them all."""
+def hold_out(names: Sequence[str], classes: Sequence[set[int]]) -> set[int]:
+    """The positions of about a tenth of `names`. `classes` holds those that each image shows."""
     keys = list(map(_key, names))
-    ordered = sorted(set(keys))
-    if len(ordered) < 2:
+    shows: _Shows = {key: set() for key in sorted(keys)}
+    for key, present in zip(keys, classes, strict=True):
+        shows[key] |= present
+    counts, held = _counts(shows, shows), _runs(shows)
+    common = {label for label, count in counts.items() if count >= _COMMON * len(shows)}
+    if len(held) < SHARE * len(shows) / 2 or common - _counts(shows, held).keys():
+        # Names go by class. So each class, taken as an image's rarest, gives its own tenth.
+        kinds: dict[int | None, _Shows] = defaultdict(dict)
+        for key, present in shows.items():
+            kinds[min(sorted(present), key=counts.__getitem__, default=None)][key] = present
+        each = (_runs(kind) for kind in kinds.values() if SHARE * len(kind) >= 0.5)
+        held = set().union(*each) or held or set(list(shows)[1:][-1:])
+    return {position for position, key in enumerate(keys) if key in held}
+
+
+def _runs(shows: _Shows) -> set[_Key]:
+    """A few runs of neighbours, spread over them all. Half of each class's images stay behind."""
+    if len(shows) < 2:
         return set()
-    wanted = max(1, round(SHARE * len(ordered)))
-    sequences = list(_sequences(ordered, longest=1.5 * wanted))
+    wanted, counts = max(1, round(SHARE * len(shows))), _counts(shows, shows)
+    sequences = list(_sequences(list(shows), longest=1.5 * wanted))
     runs = min(max(1, wanted // _SHORTEST_RUN), _MOST_RUNS)
-    held: set[_Key] = set()
+    held, taken = set[_Key](), Counter[int]()
     for run in range(runs):
         start, end = (len(sequences) * edge // runs for edge in (run, run + 1))
         for sequence in reversed(sequences[start:end]):
             if len(held) + len(sequence) / 2 > wanted * (run + 1) / runs:
                 break
-            held.update(sequence)
-    return {position for position, key in enumerate(keys) if key in held}
+            more = _counts(shows, sequence)
+            if all(2 * (taken[label] + more[label]) <= counts[label] for label in more):
+                held.update(sequence)
+                taken.update(more)
+    return held
+
+
+def _counts(shows: _Shows, keys: Iterable[_Key]) -> Counter[int]:
+    return Counter(label for key in keys for label in shows[key])
 
 
 def _key(name: str) -> _Key:

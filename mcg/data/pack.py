@@ -3,7 +3,9 @@
 import hashlib
 import io
 import json
+from contextlib import suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +14,6 @@ from PIL import Image
 from mcg.console import notice, track
 from mcg.data.check import Faults, check_image
 from mcg.data.dataset import Dataset, open_dataset
-from mcg.data.formats.base import RawSplit
 from mcg.data.holdout import hold_out
 from mcg.data.images import load_image, read_header
 from mcg.data.problems import Problems
@@ -45,7 +46,7 @@ def pack(
     """Write `data` as shards in the new folder `out`, which appears whole or not at all.
 
     Images keep their bytes unless their long side is over `max_side` or a `quality` is given.
-    `train_side` takes the place of `max_side` in train.
+    `train_side` limits the short side of the images in train.
     """
     if max_side is not None and max_side < 32:
         raise UserError(f"--max-side {max_side}: give 32 or more pixels.")
@@ -58,8 +59,8 @@ def pack(
     ]
 
     def record(split: str, sample: Sample) -> Record:
-        side = train_side if train_side and split == "train" else max_side
-        return Record.of(sample, *_stored_image(sample, side, quality))
+        short_side = train_side if split == "train" else None
+        return Record.of(sample, *_stored_image(sample, max_side, short_side, quality))
 
     with atomic_folder(Path(out)) as folder:
         splits: dict[str, Any] = {}
@@ -110,8 +111,13 @@ def _select(dataset: Dataset) -> dict[str, _Selection]:
 
 
 def _hold_out(split: Split) -> set[int]:
-    items = split.entries if isinstance(split, RawSplit) else split
-    return hold_out([item.name for item in items])
+    names, classes = [], []
+    for position in range(len(split)):
+        with suppress(UserError):  # packing goes on to name it, and then stops
+            sample = split.read(position, Problems())
+            names.append(sample.name)
+            classes.append(set(sample.labels.tolist()))
+    return hold_out(names, classes)
 
 
 def _lot(position: int) -> bytes:
@@ -119,11 +125,13 @@ def _lot(position: int) -> bytes:
     return hashlib.sha256(str(position).encode()).digest()[:8]
 
 
-def _stored_image(sample: Sample, max_side: int | None, quality: int | None) -> tuple[bytes, str]:
+def _stored_image(
+    sample: Sample, max_side: int | None, short_side: int | None, quality: int | None
+) -> tuple[bytes, str]:
     """The bytes to store and their extension."""
     source = sample.image
     header = read_header(source, sample.name)
-    scale = min(1, max_side / max(header.size)) if max_side else 1
+    scale = min(1, (max_side or inf) / max(header.size), (short_side or inf) / min(header.size))
     if scale == 1 and quality is None:
         check_image(source, sample.name)
         return source if isinstance(source, bytes) else source.read_bytes(), header.extension

@@ -3,7 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ def parallel_map(
     items: Iterable[T],
     workers: int | None = None,
     ahead: int | None = None,
+    pool: Executor | None = None,
 ) -> Generator[R]:
     """At most `ahead` items are begun before their turn. A lone item runs on the caller's thread.
 
@@ -28,9 +30,9 @@ def parallel_map(
         return
     workers = workers or min(len(os.sched_getaffinity(0)) + 1, 16)
     pending: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    with nullcontext(pool) if pool else ThreadPoolExecutor(workers) as threads:
         for item in chain((first.popleft() for _ in range(2)), items):
-            pending.append(pool.submit(function, item))
+            pending.append(threads.submit(function, item))
             if len(pending) > (ahead or 2 * workers):
                 yield pending.popleft().result()
         while pending:

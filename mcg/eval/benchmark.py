@@ -24,7 +24,7 @@ class Benchmark:
         check_engine(protocol, engine)
         dataset = open_dataset(data)
         self.data, self.protocol, self.engine = shown(data), protocol, engine
-        self.path, self.asked_for, self.split = dataset.path, split, dataset.split(split)
+        self.split = dataset.split(split)
         self.classes = dataset.classes
         self.labels = without_images(self.split)
 

@@ -13,7 +13,7 @@ from mcg.data.detections import Detections
 from mcg.data.sample import Classes, Sample
 from mcg.errors import UserError
 from mcg.infer.crowds import SPLITS, Crowds, Look
-from mcg.infer.device import choose_device, run_ahead
+from mcg.infer.device import choose_device, model_thread, run_ahead
 from mcg.infer.frames import Frame, View
 from mcg.infer.outputs import Ranking, best_classes, best_pairs, ranked_boxes
 from mcg.infer.reader import Reader
@@ -136,7 +136,8 @@ class Detector:
         if self.device.type == "cpu":
             return chain.from_iterable(map(run, batches))
         # A GPU takes the next batch while the host deals with the boxes of this one.
-        return chain.from_iterable(run_ahead(run, batches, self.device, threads=1))
+        ahead = run_ahead(run, batches, self.device, 1, model_thread(self.device))
+        return chain.from_iterable(ahead)
 
     def _batches(self, frames: Iterator[Frame]) -> Iterator[list[View]]:
         # A batch of views never spans two batches of frames, which ranks share out in validation.

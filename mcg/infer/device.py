@@ -1,9 +1,10 @@
 """Which device to use, and what it does fast."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -42,8 +43,32 @@ def side_stream(device: torch.device, job: str) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
+@contextmanager
+def recording(
+    graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream, pool: Any = None
+) -> Iterator[None]:
+    """Records the block, while other threads go on with their own GPU work."""
+    # cuBLAS's workspace must come from this graph's own pool, or another graph's end would free it.
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+            yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+
+
+@cache
+def model_thread(device: torch.device) -> Executor:
+    """It lasts, because cuDNN keeps what it has tuned for each thread apart."""
+    return ThreadPoolExecutor(1)
+
+
 def run_ahead(
-    function: Callable[[T], R], items: Iterable[T], device: torch.device, threads: int
+    function: Callable[[T], R],
+    items: Iterable[T],
+    device: torch.device,
+    threads: int,
+    pool: Executor | None = None,
 ) -> Iterator[R]:
     """A map whose threads each keep one item ahead. Their GPU work joins the caller's stream."""
     stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
@@ -52,4 +77,4 @@ def run_ahead(
         with nullcontext() if stream is None else torch.cuda.stream(stream):
             return function(item)
 
-    return parallel_map(run, items, threads, ahead=threads)
+    return parallel_map(run, items, threads, ahead=threads, pool=pool)

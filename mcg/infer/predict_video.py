@@ -41,7 +41,7 @@ def predict_video(
     draw: bool = True,
     track: bool = False,
 ) -> tuple[int, UserError | None]:
-    """Fill the new folder `out`. Returns the number of frames, and the damage that ended them."""
+    """Fill the new folder `out`. Returns the number of frames, and an error if some are damaged."""
     video, count = VideoReader(source), 0
     least = detector.threshold if threshold is None else threshold
     if track:
@@ -67,4 +67,9 @@ def predict_video(
         tracks = files.enter_context((scratch / TRACKS).open("w")) if track else None
         writer = files.enter_context(closing(VideoWriter(scratch / VIDEO, video))) if draw else None
         write_results(scratch / FRAMES, format, results())
-    return count, video.damage
+    if video.damaged_after is None:
+        return count, None
+    return count, UserError(
+        f"{source}: damaged from about frame {video.damaged_after + 1:,}. Frames that could not be "
+        "decoded are left out, and have no numbers."
+    )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mcg.console import notice
-from mcg.infer.device import side_stream
+from mcg.infer.device import recording, side_stream
 from mcg.model.folding import fold
 from mcg.model.heads import Predictions
 from mcg.model.rtdetr import RTDETR
@@ -67,8 +67,7 @@ def _record(forward: Forward, static: Tensor) -> Forward | None:
     with torch.cuda.stream(stream):
         forward(static)  # libraries set themselves up, which a graph cannot record
         try:
-            # Other threads go on decoding images meanwhile.
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with recording(graph, stream):
                 outputs = forward(static)
         except torch.OutOfMemoryError:
             raise

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.console import counted, notice
+from mcg.console import notice
 from mcg.errors import UserError
 from mcg.extras import needs_extra
 
@@ -33,34 +34,20 @@ class VideoFrame(NamedTuple):
 class VideoReader:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.damage: UserError | None = None  # what ended the frames early
+        self.damaged_after: int | None = None  # so many frames, if a pass met damage
         with self._opened() as stream:
             self.length = stream.frames or None  # as the file states it, if it does
             self.rate = Fraction(stream.guessed_rate or 30)
             self.time_base = Fraction(stream.time_base or 1 / self.rate)
 
     def __iter__(self) -> Iterator[VideoFrame]:
-        """Damage ends the frames rather than skipping one, which would shift the later numbers."""
-        count = 0
-        try:
-            for frame in self._frames():
-                yield frame
-                count += 1
-        except UserError as error:
-            if count == 0:
-                raise
-            self.damage = UserError(
-                f"{error} Only its first {counted(count, 'frame')} could be read."
-            )
-
-    def _frames(self) -> Iterator[VideoFrame]:
         usual = max(1, round(1 / (self.rate * self.time_base)))
         count, shift, ticks = 0, 0, -usual
         with self._opened() as stream:
             assert isinstance(stream.container, av.container.InputContainer)
             stated = (stream.container.duration or 0) / av.time_base
             aspect = Fraction(stream.sample_aspect_ratio or 1)
-            for frame in stream.container.decode(stream):
+            for frame in self._decoded(stream.container, stream):
                 # AVI stores no times of presentation, and FFmpeg's guesses come out of order.
                 time = frame.dts if stream.container.format.name == "avi" else frame.pts
                 # Times may be missing, and they start again where recordings were joined.
@@ -77,10 +64,39 @@ class VideoReader:
                 )
                 count += 1
         if count == 0:
-            raise UserError(f"{self.path}: holds no frames.")
+            raise UserError(f"{self.path}: holds no frame that can be decoded. Replace it.")
         played = float((ticks + usual) * self.time_base)
         if played < stated - 0.5:  # some formats end without an error where a file was cut off
             notice(f"{self.path}: should last {stated:.1f} s, but its frames end at {played:.1f}.")
+
+    def _decoded(
+        self, container: av.container.InputContainer, stream: av.VideoStream
+    ) -> Iterator[av.VideoFrame]:
+        """Goes on past damage, as players do: a radio link can leave some in any recording."""
+        count, before = 0, None
+        # A transport stream can lose whole frames without a word. Only its times show that.
+        most = 2.5 / (self.rate * self.time_base) if container.format.name == "mpegts" else inf
+
+        def note(damaged: bool) -> None:
+            if damaged and self.damaged_after is None:
+                self.damaged_after = count
+
+        try:
+            for packet in container.demux(stream):
+                gap = 0 if packet.dts is None or before is None else packet.dts - before
+                note(packet.is_corrupt or gap > most)
+                before = packet.dts
+                try:
+                    frames = stream.decode(packet)
+                except av.InvalidDataError:
+                    note(True)
+                    continue
+                for frame in frames:
+                    note(frame.is_corrupt)
+                    yield frame
+                    count += 1
+        except av.InvalidDataError:  # in the container itself
+            note(True)
 
     @contextmanager
     def _opened(self) -> Iterator[av.VideoStream]:
@@ -93,7 +109,9 @@ class VideoReader:
                 # Not decoded by frame threads, which pass over damage near the end in silence.
                 yield stream
         except av.FFmpegError as error:
-            raise UserError(f"{self.path}: cannot be decoded ({error.strerror}).") from None
+            raise UserError(
+                f"{self.path}: cannot be decoded ({error.strerror}). Replace it."
+            ) from None
 
 
 class VideoWriter:

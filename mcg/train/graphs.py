@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mcg.console import notice
 from mcg.data.batches import Batch
+from mcg.infer.device import recording
 
 Step = Callable[[Batch, Tensor], Tensor]
 
@@ -46,8 +47,7 @@ class GraphedStep:
     def _record(self, padded: int, inputs: list[Tensor]) -> None:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         try:
-            # The loader's thread goes on pinning memory meanwhile.
-            with torch.cuda.graph(graph, self.pool, stream, capture_error_mode="thread_local"):
+            with recording(graph, stream, self.pool):
                 figures = self.step(Batch(*inputs[:-1]), inputs[-1])
             self.recordings[padded] = _Recording(graph, inputs, figures)
         except torch.OutOfMemoryError:

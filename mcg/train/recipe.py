@@ -65,12 +65,11 @@ class Recipe:
 
     @property
     def useful_side(self) -> int | None:
-        """A training image's long side beyond which it only takes longer to decode."""
+        """A training image's short side beyond which it only takes longer to decode."""
         if self.augmentation.native:
             return None
         zoomed = max(self.input_size.height, self.input_size.width) * self.augmentation.zoom[1]
-        # Twice, as stretching makes the short side count. Below 2048 there is little to save.
-        return max(2048, math.ceil(2 * zoomed))
+        return max(1536, math.ceil(zoomed))  # smaller images are not worth encoding again
 
     @property
     def scored_at(self) -> str:

@@ -86,6 +86,21 @@ class RunFolder:
         if not Path(dataset.path).resolve().is_relative_to((self.path / SHARDS).resolve()):
             shutil.rmtree(self.path / SHARDS)
 
+    def held_out_from(self, dataset: Dataset) -> Path | None:
+        """This run's shards, if it packed them from `dataset`, wherever that is now."""
+        record = self._record()
+        if "recipe" not in record or dataset.packed:
+            return None
+        if record["data"] == dataset.fingerprint:
+            return self.path / SHARDS
+        if Path(record["data_path"]).resolve() == Path(dataset.path).resolve():
+            raise UserError(
+                f"{dataset.path}: has changed since {self.path} was trained on it. Give --data "
+                f"{self.path / SHARDS} for the held-out images as they were, or --split "
+                f"{next(iter(dataset.splits))} for all of today's, trained on or not."
+            )
+        return None
+
     def finish(self) -> None:
         self._write(self._record() | {"finished": True})
 

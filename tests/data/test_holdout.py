@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -6,10 +7,10 @@ import pytest
 from mcg.data.holdout import hold_out
 
 
-def held(names):
+def held(names, classes=lambda name: {0}):
     shuffled = random.Random(0).sample(names, len(names))
-    chosen = {shuffled[position] for position in hold_out(shuffled)}
-    assert chosen == {names[position] for position in hold_out(names)}
+    chosen = {shuffled[position] for position in hold_out(shuffled, list(map(classes, shuffled)))}
+    assert chosen == {names[position] for position in hold_out(names, list(map(classes, names)))}
     return chosen
 
 
@@ -38,4 +39,33 @@ def test_each_of_a_few_long_videos_is_scored():
 
 
 def test_the_only_image_is_kept_for_training():
-    assert not hold_out(["a_jpg.rf.1", "a_jpg.rf.2"])
+    assert not hold_out(["a_jpg.rf.1", "a_jpg.rf.2"], [{0}, {0}])
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"bus": 50, "car": 40, "truck": 10},
+        {"img": 90, "none": 10},
+        dict.fromkeys("abcdefghij", 200),
+    ],
+)
+def test_where_names_go_by_class_each_class_gives_a_tenth(sizes):
+    def classes(name):
+        kind = name.partition("_")[0]
+        return set() if kind == "none" else {list(sizes).index(kind)}
+
+    chosen = held([f"{kind}_{i}" for kind, size in sizes.items() for i in range(size)], classes)
+    assert Counter(name.partition("_")[0] for name in chosen) == {
+        k: n // 10 for k, n in sizes.items()
+    }
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_rare_class_stays_in_training_and_flights_stay_whole(seed):
+    rng = random.Random(seed)
+    flights = [{f"{n}_{at}" for at in range(rng.randint(20, 40))} for n in range(30)]
+    rare = {name: {n + 1} for n in rng.sample(range(30), 10) for name in flights[n]}
+    chosen = held(sorted(set().union(*flights)), lambda name: {0} | rare.get(name, set()))
+    assert chosen and not chosen & rare.keys()
+    assert all(flight <= chosen or not flight & chosen for flight in flights)

@@ -126,18 +126,6 @@ def test_a_cheap_mistake_does_not_wait_for_torch(case, options, message):
     assert "numpy" in imported and "torch" not in imported
 
 
-def test_a_runs_own_training_images_do_not_stand_in_for_val(case, cli, tmp_path):
-    from mcg.train.recipe import Recipe
-    from mcg.train.run_folder import RunFolder
-
-    (tmp_path / "val").rename("flight")
-    RunFolder(tmp_path / "run").prepare(open_dataset("flight"), Recipe())
-    (tmp_path / "run/best.safetensors").touch()
-    status, _, err = cli("compare", "run", "--data", "flight")
-    assert status == 2 and "--data run/shards" in err
-    assert "trained on" not in cli("compare", "run", "--data", "flight", "--split", "all")[2]
-
-
 def test_a_broken_image_does_not_cost_the_report(case, cli, tmp_path):
     options = ("eval", "--data", "val", "--results", "fair", "--json")
     expected = cli(*options)[1]

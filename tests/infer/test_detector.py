@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from dataclasses import replace
@@ -147,6 +148,17 @@ def test_graph_replays_equal_the_float32_reference_on_fresh_input(weights):
         for expected in (eager.cxcywh.cpu(), model(pixels.permute(0, 3, 1, 2) / 255).cxcywh):
             assert torch.cdist(replayed.cxcywh.cpu(), expected).amin(2).median() < 0.01
     assert len(runner._graphs) == MOST_GRAPHS
+
+
+@needs_gpu
+def test_a_graph_outlives_another_detectors(weights, photo):
+    kept, dropped = (Detector.load(weights, device="cuda") for _ in range(2))
+    dropped(photo)
+    expected = kept(photo)
+    del dropped
+    gc.collect()
+    torch.cuda.empty_cache()
+    assert_same(kept(photo), expected)
 
 
 @needs_gpu

@@ -144,18 +144,32 @@ def test_a_video_that_cannot_be_opened_leaves_nothing(cli, exact, tmp_path):
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.mov", "exact.safetensors"]
 
 
-@pytest.mark.parametrize("whole", [1, 50, 78, 79])
-def test_a_damaged_video_keeps_the_frames_before_the_damage(cli, exact, tmp_path, whole):
+@pytest.mark.parametrize("whole", [0, 50, 79])
+def test_a_damaged_video_gives_its_other_frames_and_an_error(cli, exact, tmp_path, whole):
     source = write_video(
         tmp_path / "a.mov", [painted(128, 128, [(i, 9, i + 20, 30)]) for i in range(80)]
     )
     parts = source.read_bytes().split(b"\x89PNG")
     source.write_bytes(b"oops".join(map(b"\x89PNG".join, (parts[: whole + 1], parts[whole + 1 :]))))
     status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out")
-    assert status == 2 and "a.mov: cannot be decoded" in error and f"first {whole} frame" in error
+    assert status == 2 and f"a.mov: damaged from about frame {whole + 1}." in error
     lefts = [file.read_text().split(",")[0] for file in sorted(tmp_path.glob("out/frames/*"))]
-    assert list(map(float, lefts)) == list(range(whole))
-    assert len(played(tmp_path / "out/video.mp4")) == whole
+    assert list(map(float, lefts)) == [i for i in range(80) if i != whole]
+    assert len(played(tmp_path / "out/video.mp4")) == 79
+
+
+@pytest.mark.parametrize("suffix", ["ts", "avi", "mp4"])
+def test_a_gap_in_a_compressed_video_is_an_error(cli, exact, tmp_path, suffix):
+    source = write_h264(tmp_path / f"a.{suffix}", 100)
+    options = "--no-draw", "--out"
+    assert cli("predict", exact(), source, *options, tmp_path / "whole")[0] == 0
+    with av.open(source) as container:
+        start, end = [packet.pos for packet in container.demux(video=0)][40:51:10]
+    content = source.read_bytes()
+    source.write_bytes(content[: start + 20] + bytes(end - start - 20) + content[end:])
+    status, _, error = cli("predict", exact(), source, *options, tmp_path / "out")
+    assert status == 2 and "damaged from" in error
+    assert len(list(tmp_path.glob("out/frames/*"))) > 80
 
 
 @pytest.mark.parametrize(("library", "extra"), [("av", "video"), ("trackers", "track")])

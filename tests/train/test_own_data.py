@@ -23,8 +23,19 @@ def test_eval_scores_only_what_training_held_out(cli, run, tmp_path, folder):
     run.data = tmp_path / folder
     write_yolo(run.data, 20)
     assert cli("train", *run.arguments("--steps", 1))[0] == 0
-    scores = json.loads(cli("eval", "--data", run.data, "--weights", run.out, "--json")[1])
+    copy = shutil.copytree(run.data, tmp_path / "moved" / folder)
+    scores = json.loads(cli("eval", "--data", copy, "--weights", run.out, "--json")[1])
     assert (scores["split"], scores["images"]) == ("val", 2)
+    compared = json.loads(cli("compare", "--data", run.data, run.out, "--json")[1])
+    assert compared["detectors"][0]["images"] == 2
+
+    (run.data / "labels/0.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    status, _, error = cli("eval", "--data", run.data, "--weights", run.out)
+    assert status == 2 and "has changed since" in error
+    whole = "--split", "train" if folder == "train" else "all", "--json"
+    assert (
+        json.loads(cli("eval", "--data", run.data, "--weights", run.out, *whole)[1])["images"] == 20
+    )
 
 
 def test_a_run_does_not_go_on_with_another_hold_out(cli, run, tmp_path):
@@ -36,16 +47,16 @@ def test_a_run_does_not_go_on_with_another_hold_out(cli, run, tmp_path):
     assert status == 2 and "which images were held out" in error
 
 
-@pytest.mark.parametrize(("options", "stored"), [([], (2048, 512)), (["--native"], (4000, 1000))])
+@pytest.mark.parametrize(("options", "stored"), [([], (3072, 1536)), (["--native"], (4000, 2000))])
 def test_large_stills_are_reduced_only_where_that_shows_as_much(
     cli, run, tmp_path, options, stored
 ):
     run.data = tmp_path / "stills"
     for split in ("train", "val"):
-        write_yolo(run.data / split, 1, (4000, 1000))
+        write_yolo(run.data / split, 1, (4000, 2000))
     assert cli("train", *run.arguments("--stop-at", 1))[0] == 0
     shutil.rmtree(run.out / "checkpoints")  # as if it had failed before its first save
     assert cli("train", *run.arguments("--stop-at", 1, *options))[0] == 0
     train, val = (split[0] for split in open_dataset(run.out / "shards").splits.values())
-    assert (image_size(train.image), image_size(val.image)) == (stored, (4000, 1000))
-    assert train.xyxy.tolist() == [[1500, 250, 2500, 750]]
+    assert (image_size(train.image), image_size(val.image)) == (stored, (4000, 2000))
+    assert train.xyxy.tolist() == [[1500, 500, 2500, 1500]]
