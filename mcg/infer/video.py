@@ -88,7 +88,7 @@ class VideoReader:
                 before = packet.dts
                 try:
                     frames = stream.decode(packet)
-                except av.InvalidDataError:
+                except av.FFmpegError:
                     note(True)
                     continue
                 for frame in frames:
