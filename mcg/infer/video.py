@@ -122,7 +122,7 @@ class VideoWriter:
         # A light quantiser, since outlines one pixel wide are the first thing to go.
         options = {"crf": "18", "preset": "veryfast"}
         self.stream = self.container.add_stream("libx264", source.rate, options)
-        self.stream.thread_type = "AUTO"  # x264 then encodes while the caller goes on
+        self.stream.codec_context.thread_type = "AUTO"  # x264 then works beside the caller
         self._durations: dict[int | None, int] = {}
 
     def write(self, frame: VideoFrame) -> None:
