@@ -32,7 +32,8 @@ _PALETTE: tuple[Colour, ...] = (
 def class_colour(label: int) -> Colour:
     if label < len(_PALETTE):
         return _PALETTE[label]
-    red, green, blue = colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.5 + label % 3 / 4, 1)
+    # Never a full blue, on which a black caption cannot be read.
+    red, green, blue = colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.3 + label % 3 / 6, 1)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 

@@ -3,6 +3,7 @@
 import json
 import zlib
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -61,8 +62,9 @@ class ShardSplit(Split):
         self.store, self.name = store, name
         self.shards: list[Shard] = entry["shards"]
         self.most_objects = entry["most_objects"]
-        sides = (int(side) for size in entry.get("sizes", ()) for side in size.split("x"))
-        self.longest_side = max(sides, default=0)
+        self.long_sides = Counter()
+        for size, count in entry.get("sizes", {}).items():
+            self.long_sides[max(map(int, size.split("x")))] += count
         self._problems = entry["problems"]
         self._starts = [0, *accumulate(self.shard_sizes)]
 

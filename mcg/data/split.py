@@ -1,6 +1,7 @@
 """A split: samples read one at a time, by position."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import overload
@@ -29,9 +30,9 @@ class Split(Sequence[Sample]):
         return max((len(sample.labels) for sample in self), default=0)
 
     @cached_property
-    def longest_side(self) -> int:
-        """Of the original images."""
-        return max((max(sample.width, sample.height) for sample in self), default=0)
+    def long_sides(self) -> Counter[int]:
+        """How many of the original images have each length as their longer side."""
+        return Counter(max(sample.width, sample.height) for sample in self)
 
     @property
     def shard_sizes(self) -> Sequence[int]:

@@ -41,13 +41,14 @@ class Detector:
         self.size = Size.parse(size or weights.size)
         self.classes = Classes(weights.class_names, weights.class_ids)
         self.threshold = weights.threshold
-        self.tile, self.tiling = tile, Tiling.choose(weights.at(self.size), tile)
+        sized = weights.at(self.size)
+        self.tile, self.tiling = tile, Tiling.choose(sized, tile)
         self.runner: Runner | Exported
-        if isinstance(weights, Weights):
+        if isinstance(sized, Weights):
             self.device = choose_device(device)
-            self.runner = Runner(weights.model, self.device)
+            self.runner = Runner(sized.model, self.device)
         elif self.size == weights.size and device in (None, "cpu"):
-            self.device, self.runner = torch.device("cpu"), weights
+            self.device, self.runner = torch.device("cpu"), sized
         else:
             raise UserError(
                 f"an ONNX file runs here on the CPU, at the size it was exported at "

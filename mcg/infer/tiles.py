@@ -29,8 +29,9 @@ class Tiling(NamedTuple):
         if tile is None and card.native:
             return Tiling(max(card.size.height, card.size.width), 0)
         if tile is None and card.longest_side:
-            side = max(SMALLEST, card.longest_side)
-            return Tiling(side, 2 * side)
+            sides = card.usual_side or card.longest_side, card.longest_side
+            side, longest = (max(SMALLEST, length) for length in sides)
+            return Tiling(side, 2 * longest)
         if tile:  # a model of whole frames sees a smaller one best when it is stretched
             return Tiling(tile, 0 if card.native else tile)
         return NO_TILES

@@ -13,6 +13,7 @@ with needs_extra("track"):
     from trackers import BIoU, BoTSORTTracker
 
 WEAK = 0.5  # a box with this share of the threshold may carry a track on, but not start one
+SAME = 0.6  # the IoU above which two boxes of one frame are one object
 FLOW_SIDE = 960  # about the length at which the camera's motion is measured
 
 
@@ -36,6 +37,8 @@ class Tracker:
         faint = np.interp(found.scores, [weak, self.threshold], [0.2, 0.5])
         boxes.confidence = np.where(found.scores >= self.threshold, strong, faint)
         boxes.data["row"] = np.arange(len(found))
+        # A second box on an object would keep a second track alive, and the two would trade places.
+        boxes = boxes.with_nms(SAME, class_agnostic=True)
         tracked = self._tracker.update(boxes, np.ascontiguousarray(pixels[..., ::-1]))
         tracks = np.zeros(len(found), np.int64)
         if len(tracked):

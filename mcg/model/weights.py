@@ -8,6 +8,7 @@ import torch
 
 from mcg.errors import UserError
 from mcg.model.config import ModelConfig, Size
+from mcg.model.resizing import resized
 from mcg.model.rtdetr import RTDETR
 from mcg.tensor_file import TensorFormat
 
@@ -25,12 +26,15 @@ class Card:
     threshold: float = 0.5  # the score of best F1 in validation
     longest_side: int | None = None  # of the original training images
     native: bool = False  # trained on crops at the images' own resolution
+    usual_side: int | None = None  # the median of the training images' longer sides
 
     def at(self, size: Size) -> Self:
         """For another input size. A larger one holds longer images at the scale of training."""
         growth = max(1, max(size.height, size.width) / max(self.size.height, self.size.width))
-        longest_side = self.longest_side and round(self.longest_side * growth)
-        return replace(self, size=size, longest_side=longest_side)
+        longest, usual = (
+            side and round(side * growth) for side in (self.longest_side, self.usual_side)
+        )
+        return replace(self, size=size, longest_side=longest, usual_side=usual)
 
     def header(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(Card)}
@@ -52,6 +56,9 @@ class _Model:
 @dataclass(frozen=True)
 class Weights(Card, _Model):
     """The model, followed by the fields of its card."""
+
+    def at(self, size: Size) -> Self:
+        return replace(super().at(size), model=resized(self.model, self.size, size))
 
     def save(self, path: Path) -> None:
         header = {"model": asdict(self.model.config), **self.header()}

@@ -4,6 +4,7 @@ import math
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
+from statistics import median_low
 
 import torch
 from torch import Tensor
@@ -113,8 +114,10 @@ class Loop:
     def _validate(self) -> Scores:
         progress, classes = self.progress, self.dataset.classes
         weights = Weights(self.trainer.average, self.recipe.input_size, classes.names, classes.ids)
-        native = self.recipe.augmentation.native
-        weights = replace(weights, longest_side=self.split.longest_side, native=native)
+        native, sides = self.recipe.augmentation.native, [*self.split.long_sides.elements()] or [0]
+        weights = replace(
+            weights, longest_side=max(sides), usual_side=median_low(sides), native=native
+        )
         scores = validate(weights, self.dataset.split("val"), self.world)
         ap, ap50 = scores.metrics["AP"], scores.metrics["AP50"]
         best = progress.best_ap is None or not ap < progress.best_ap  # true for NaN too

@@ -46,7 +46,7 @@ def test_its_shards_open_whole(tmp_path):
     assert dataset.split("train").shard_sizes == [2, 1]
     for name, images in IMAGES.items():
         split = dataset.split(name)
-        assert (split.most_objects, split.longest_side) == (1, {"train": 8, "val": 64}[name])
+        assert (split.most_objects, max(split.long_sides)) == (1, {"train": 8, "val": 64}[name])
         assert split.known_problems().to_json()["empty_box"]["count"] == 1
         samples = sorted(split, key=lambda sample: sample.image_id)
         for sample, (_, _, colour) in zip(samples, images, strict=True):

@@ -51,6 +51,12 @@ def test_the_file_alone_goes_from_pixels_to_boxes(file, weights, photo, batch):
         assert (labels.numpy() == found.labels).mean() > 0.9
 
 
+def test_a_file_of_another_size_gives_the_weights_boxes_at_that_size(weights, photo, tmp_path):
+    main(["export", str(weights), "--out", str(tmp_path / "a.onnx"), "--size", "128x160"])
+    expected = Detector.load(weights, size="128x160", device="cpu")(photo)
+    assert_same_boxes(Detector.load(tmp_path / "a.onnx")(photo).xyxy, expected.xyxy, 0.05)
+
+
 @pytest.mark.parametrize("shape", [(64, 96), (171, 300), (20, 500)])
 def test_the_file_resizes_as_training_does(shape):
     pixels = torch.randint(256, (3, *shape), dtype=torch.uint8)

@@ -85,6 +85,13 @@ def test_only_frames_over_twice_the_training_images_get_tiles_by_default(capsys)
     assert len(exact_detector(0, longest_side=128)(painted(257, 256, xyxy))) == 1
 
 
+def test_default_tiles_show_objects_as_most_training_images_did():
+    xyxy = scattered(410, 200, 12)[0]
+    detector = exact_detector(longest_side=200, usual_side=128)
+    assert_finds(detector(painted(410, 200, xyxy)), xyxy)
+    assert detector.tiling == (128, 400)
+
+
 def test_a_model_of_native_crops_always_sees_objects_at_their_own_scale():
     detector = exact_detector(size="96x128", native=True, longest_side=2000)
     for width, height in (200, 150), (50, 40), (400, 30):

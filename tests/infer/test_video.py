@@ -108,6 +108,23 @@ def test_tracks_follow_the_threshold_and_a_jerking_camera():
         assert (tracked.tracks.tolist(), tracked.scores.tolist()) == ([1], [score])
 
 
+@needs_opencv
+def test_an_object_with_two_boxes_has_one_track_and_an_empty_frame_none():
+    from mcg.infer.tracks import Tracker
+
+    tracker, rng = Tracker(0.4, 30, 128), np.random.default_rng(0)
+    for _ in range(10):
+        xyxy = np.array([[20.0, 20, 50, 40], [20, 20, 50, 40], [40, 20, 70, 40]]) + rng.random(
+            (3, 4)
+        )
+        found = Detections(
+            xyxy, np.array([0.8, 0.6, 0.5]), np.array([0, 1, 0]), Classes(("car", "van"), (1, 2))
+        )
+        tracked = tracker.update(found, painted(128, 128, []))
+        assert (tracked.tracks.tolist(), tracked.scores.tolist()) == ([1, 2], [0.8, 0.5])
+    assert len(tracker.update(found[:0], painted(128, 128, []))) == 0
+
+
 def test_a_long_video_is_not_read_far_ahead(tmp_path):
     frames = iter(VideoReader(write_video(tmp_path / "a.mov", [painted(32, 32, [])] * 200)))
     detector = exact_detector()
