@@ -6,6 +6,8 @@ from time import perf_counter
 import pytest
 import torch
 
+from mcg.allocator import keep_freed_memory
+
 SAMPLE_SECONDS = 0.02  # a faster call is repeated, so that one wait for the GPU counts for little
 RACE_SECONDS = 4
 RESULTS = pytest.StashKey[list]()
@@ -31,6 +33,7 @@ def race(benchmark, request):
     `ours` and each value of the dict `peers` take no arguments. They run in turns, so that all meet
     the same load and clock speed. The first call of each, which may compile, is not timed.
     """
+    keep_freed_memory()  # as the commands do. The peers gain from it too.
 
     def run(ours, peers, floor):
         for call in (ours, *peers.values()):
