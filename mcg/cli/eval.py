@@ -85,13 +85,15 @@ def check_paths(paths: list[Path]) -> None:
 def unseen_part(data: str, split: str, weights: list[Path]) -> str:
     """`data`, unless it has no val and one of the runs trained on it: then what that held out."""
     from mcg.data.dataset import open_dataset
+    from mcg.data.formats.layout import split_name
 
-    if split != "val" or not weights or "val" in (dataset := open_dataset(data)).splits:
+    if split_name(split) != "val" or not weights or "val" in (dataset := open_dataset(data)).splits:
         return data
 
     from mcg.train.run_folder import RunFolder
 
-    runs = [path if path.is_dir() else path.parent for path in map(Path.expanduser, weights)]
+    paths = [path.expanduser().resolve() for path in weights]
+    runs = [path if path.is_dir() else path.parent for path in paths]
     held = [shards for run in runs if (shards := RunFolder(run).held_out_from(dataset))]
     if not held:
         return data

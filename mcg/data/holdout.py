@@ -5,7 +5,7 @@ tell which images belong together: they begin alike, and sort next to each other
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
@@ -13,6 +13,7 @@ SHARE = 0.1
 _MOST_RUNS = 5  # more would span more of the data, but each has two ends that touch train
 _SHORTEST_RUN = 20  # images
 _COMMON = 0.05  # val must show a class that this share of the images do
+_BACKGROUND = -1  # stands for the class of an image without objects
 
 _Key = tuple[str, ...]
 _Shows = dict[_Key, set[int]]  # each image's classes, in the natural order of names
@@ -23,16 +24,13 @@ def hold_out(names: Sequence[str], classes: Sequence[set[int]]) -> set[int]:
     keys = list(map(_key, names))
     shows: _Shows = {key: set() for key in sorted(keys)}
     for key, present in zip(keys, classes, strict=True):
-        shows[key] |= present
-    counts, held = _counts(shows, shows), _runs(shows)
-    common = {label for label, count in counts.items() if count >= _COMMON * len(shows)}
-    if len(held) < SHARE * len(shows) / 2 or common - _counts(shows, held).keys():
-        # Names go by class. So each class, taken as an image's rarest, gives its own tenth.
-        kinds: dict[int | None, _Shows] = defaultdict(dict)
-        for key, present in shows.items():
-            kinds[min(sorted(present), key=counts.__getitem__, default=None)][key] = present
-        each = (_runs(kind) for kind in kinds.values() if SHARE * len(kind) >= 0.5)
-        held = set().union(*each) or held or set(list(shows)[1:][-1:])
+        shows[key] |= present or {_BACKGROUND}
+    held = _runs(shows)
+    # Whole flights may miss a class, and where names go by class they miss nearly all.
+    for label, count in _counts(shows, shows).most_common():
+        if count >= max(_COMMON * len(shows), 5) and label not in _counts(shows, held):
+            held |= _runs({key: present for key, present in shows.items() if label in present})
+    held = held or _runs({key: set() for key in shows})
     return {position for position, key in enumerate(keys) if key in held}
 
 

@@ -70,6 +70,6 @@ def predict_video(
     if video.damaged_after is None:
         return count, None
     return count, UserError(
-        f"{source}: damaged from about frame {video.damaged_after + 1:,}. Frames that could not be "
-        "decoded are left out, and have no numbers."
+        f"{source}: damaged from about frame {video.damaged_after + 1:,}. Frames that are missing "
+        "or cannot be decoded have no numbers; the rest are done."
     )

@@ -58,6 +58,7 @@ class Weights(Card, _Model):
     """The model, followed by the fields of its card."""
 
     def at(self, size: Size) -> Self:
+        """To run or export. Save and resize the original, not this."""
         return replace(super().at(size), model=resized(self.model, self.size, size))
 
     def save(self, path: Path) -> None:

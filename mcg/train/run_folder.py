@@ -71,11 +71,8 @@ class RunFolder:
             before = {"format_version": VERSION, "train_side": recipe.useful_side}
         if self.finished:
             return None
-        if started and not (dataset.packed or shards.exists() or "val" in dataset.splits):
-            raise UserError(
-                f"{shards}: is missing, and only it says which images were held out. Restore it, "
-                f"or name another --out, with --init {self.path} to start from these weights."
-            )
+        if started and not dataset.packed and "val" not in dataset.splits:
+            self._held_out()
         self._write(before | now | {"data_path": str(dataset.path)})
         if not dataset.packed and not shards.exists():
             pack(dataset.path, shards, train_side=before.get("train_side"))
@@ -92,7 +89,7 @@ class RunFolder:
         if "recipe" not in record or dataset.packed:
             return None
         if record["data"] == dataset.fingerprint:
-            return self.path / SHARDS
+            return self._held_out()
         if Path(record["data_path"]).resolve() == Path(dataset.path).resolve():
             raise UserError(
                 f"{dataset.path}: has changed since {self.path} was trained on it. Give --data "
@@ -100,6 +97,14 @@ class RunFolder:
                 f"{next(iter(dataset.splits))} for all of today's, trained on or not."
             )
         return None
+
+    def _held_out(self) -> Path:
+        if not (shards := self.path / SHARDS).exists():
+            raise UserError(
+                f"{shards}: is missing, and only it says which images were held out. Restore it, "
+                f"or train into another --out, with --init {self.path} to start from these weights."
+            )
+        return shards
 
     def finish(self) -> None:
         self._write(self._record() | {"finished": True})

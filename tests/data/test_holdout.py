@@ -50,15 +50,24 @@ def test_the_only_image_is_kept_for_training():
         dict.fromkeys("abcdefghij", 200),
     ],
 )
-def test_where_names_go_by_class_each_class_gives_a_tenth(sizes):
+def test_where_names_go_by_class_each_class_is_on_both_sides(sizes):
     def classes(name):
         kind = name.partition("_")[0]
         return set() if kind == "none" else {list(sizes).index(kind)}
 
     chosen = held([f"{kind}_{i}" for kind, size in sizes.items() for i in range(size)], classes)
-    assert Counter(name.partition("_")[0] for name in chosen) == {
-        k: n // 10 for k, n in sizes.items()
-    }
+    taken = Counter(name.partition("_")[0] for name in chosen)
+    assert all(size / 10 <= taken[kind] <= size / 4 for kind, size in sizes.items())
+
+
+def test_a_class_of_few_flights_joins_val_without_scattering_frames():
+    rng, names = random.Random(0), [f"flight{n}/{at}" for n in range(20) for at in range(100)]
+    shown = {name: {0, rng.randint(1, 2)} for name in names}
+    for name in names[700:800] + names[1000:1100]:
+        shown[name] |= {3} if rng.random() < 0.8 else set()
+    chosen = held(names, shown.get)
+    assert any(3 in shown[name] for name in chosen)
+    assert sum((a in chosen) != (b in chosen) for a, b in pairwise(names)) <= 16
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -24,8 +24,11 @@ def test_eval_scores_only_what_training_held_out(cli, run, tmp_path, folder):
     run.data = tmp_path / folder
     write_yolo(run.data, 20)
     assert cli("train", *run.arguments("--steps", 1))[0] == 0
+    (link := tmp_path / "link.safetensors").symlink_to(run.out / "best.safetensors")
     copy = shutil.copytree(run.data, tmp_path / "moved" / folder)
-    scores = json.loads(cli("eval", "--data", copy, "--weights", run.out, "--json")[1])
+    scores = json.loads(
+        cli("eval", "--data", copy, "--weights", link, "--split", "valid", "--json")[1]
+    )
     assert (scores["split"], scores["images"]) == ("val", 2)
     compared = json.loads(cli("compare", "--data", run.data, run.out, "--json")[1])
     assert compared["detectors"][0]["images"] == 2
