@@ -97,8 +97,8 @@ def unseen_part(data: str, split: str, weights: list[Path]) -> str:
     held = [shards for run in runs if (shards := RunFolder(run).held_out_from(dataset))]
     if not held:
         return data
-    parts = [[sample.name for sample in open_dataset(shards).split("val")] for shards in held]
-    if any(part != parts[0] for part in parts):
+    parts = (tuple(sample.name for sample in open_dataset(shards).split("val")) for shards in held)
+    if len(held) > 1 and len(set(parts)) > 1:
         raise UserError(f"{data}: these runs held out different images. Score each by itself.")
     notice(f"{data} has no validation split: scoring the images that training held out.")
     return str(held[0])

@@ -13,7 +13,6 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mcg.data.limits import MAX_PIXELS
-from mcg.data.walk import suffix_of, walk
 from mcg.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"})
@@ -81,11 +80,6 @@ def read_header(source: Path | bytes, name: str = "image") -> Header:
 def image_size(source: Path | bytes, name: str = "image") -> tuple[int, int]:
     """The upright width and height, without decoding."""
     return read_header(source, name).size
-
-
-def find_images(folder: Path) -> list[Path]:
-    """Every image in `folder` and below it, sorted."""
-    return [folder / file for file in walk(folder) if suffix_of(file) in IMAGE_SUFFIXES]
 
 
 def sample_names(files: Sequence[Path | str], root: Path | str) -> list[str]:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from mcg.console import notice, track
 from mcg.data.detections import Detections
-from mcg.data.images import IMAGE_SUFFIXES, find_images, load_image, sample_names
+from mcg.data.images import IMAGE_SUFFIXES, load_image, sample_names
 from mcg.data.parallel import parallel_map
 from mcg.data.walk import suffix_of, walk
 from mcg.errors import UserError
@@ -32,8 +32,9 @@ SMALLEST_PICTURE = 512  # a smaller image is enlarged, to leave room for caption
 def find_sources(source: Path) -> dict[str, Path]:
     """The images that a file, a folder or a glob pattern names, by their distinct names."""
     if source.is_dir():
-        files, root = find_images(source), source
-        if videos := sum(suffix_of(file) in VIDEO_SUFFIXES for file in walk(source)):
+        suffixes, root = {file: suffix_of(file) for file in walk(source)}, source
+        files = [source / file for file, suffix in suffixes.items() if suffix in IMAGE_SUFFIXES]
+        if videos := sum(suffix in VIDEO_SUFFIXES for suffix in suffixes.values()):
             notice(f"{source}: passing over {videos} video files. Name each one by itself.")
     else:
         matches = [source] if source.is_file() else _glob(str(source))

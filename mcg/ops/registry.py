@@ -12,7 +12,7 @@ def operator(
     """Defines `torch.ops.mcg.NAME`. A `differentiable` one goes on to register its gradient.
 
     `torch.library.custom_op` does the same, but imports the compiler at its first call, which
-    doubles the time that a command takes to start.
+    takes about as long as importing torch.
     """
     qualified = f"mcg::{name}"
 

@@ -7,9 +7,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from mcg.data.dataset import open_dataset
-from mcg.data.images import find_images, image_size, load_image, sample_names, to_rgb
+from mcg.data.images import image_size, load_image, sample_names, to_rgb
 from mcg.data.pack import pack
 from mcg.errors import UserError
+from mcg.infer.predict import find_sources
 from tests.data.writers import Picture, problems, write, write_coco, write_image
 
 BOX = (16, 8, 48, 24)
@@ -114,6 +115,6 @@ def test_finding_and_naming(tmp_path):
     files = ["a.jpg", "a.jpg.png", "a.png", "b.1.JPG", "x/c.jpg", "y/c.jpg"]
     for file in [*files, ".hidden/d.jpg", "x/._c.jpg", "notes.txt", "jpg"]:
         write(tmp_path / file, "")
-    found = find_images(tmp_path)
+    found = list(find_sources(tmp_path).values())
     assert found == [tmp_path / file for file in files]
     assert sample_names(found, tmp_path) == ["a.jpg", "a.jpg.png", "a.png", "b.1", "x/c", "y/c"]
