@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mcg import ops
-    from mcg.data.detections import Detections
+    from mcg.detections import Detections
     from mcg.infer.detector import Detector
     from mcg.model.rtdetr import build_model
 
@@ -14,7 +14,7 @@ __all__ = ["Detections", "Detector", "build_model", "ops"]
 
 # Resolved on first use, so that the command line starts without importing torch.
 _HOMES = {
-    "Detections": "mcg.data.detections",
+    "Detections": "mcg.detections",
     "Detector": "mcg.infer.detector",
     "build_model": "mcg.model.rtdetr",
 }

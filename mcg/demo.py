@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from mcg.console import notice
-from mcg.data.augmentation import Augmentation
-from mcg.data.pack import pack
+from mcg.data.loading.augmentation import Augmentation
 from mcg.data.scenes import SIDE, write_scenes
+from mcg.data.shards.pack import pack
 from mcg.eval.benchmark import Benchmark
 from mcg.eval.summary import Evaluation
 from mcg.files import atomic_folder
 from mcg.infer.detector import Detector
 from mcg.infer.predict import find_sources, predict
+from mcg.runtime.console import notice
 from mcg.train.job import train
 from mcg.train.options import Options
 from mcg.train.recipe import Recipe

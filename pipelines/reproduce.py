@@ -8,7 +8,6 @@ from job import Job, main
 from paper import beside_the_paper
 
 from mcg import Detector
-from mcg.console import notice, track
 from mcg.data.dataset import Split, open_dataset
 from mcg.eval.benchmark import Benchmark
 from mcg.eval.report import write_report
@@ -17,6 +16,7 @@ from mcg.eval.score import Protocol
 from mcg.eval.summary import metrics_table, print_tables
 from mcg.files import atomic_file
 from mcg.model.config import ABLATIONS
+from mcg.runtime.console import notice, track
 
 PROTOCOLS: tuple[Protocol, ...] = ("visdrone", "coco")
 

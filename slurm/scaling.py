@@ -16,16 +16,16 @@ from tempfile import TemporaryDirectory
 import torch
 import tyro
 
-from mcg.console import notice
 from mcg.data.batches import Batch
 from mcg.data.dataset import Split, open_dataset
 from mcg.data.scenes import CLASSES, write_scenes
 from mcg.model.rtdetr import RTDETR
+from mcg.runtime.console import notice
+from mcg.train.distributed.world import World, join_world, one_voice
 from mcg.train.feed import feed
 from mcg.train.graphs import EAGER_STEPS
 from mcg.train.recipe import Recipe, load_recipe
-from mcg.train.step import Trainer
-from mcg.train.world import World, join_world, one_voice
+from mcg.train.trainer import Trainer
 
 ENGINES = {"ddp": None, **({"ZeRO 1": 1, "ZeRO 2": 2} if find_spec("deepspeed") else {})}
 TOLERANCE = 0.05  # rounding flips some ReLUs; a missing or doubled share is an error near 1

@@ -7,9 +7,9 @@ from typing import Literal, TypeVar
 from tyro.conf import UseAppendAction
 
 from mcg.cli.eval import check_paths, evaluate_weights, unseen_part
-from mcg.console import notice
 from mcg.errors import UserError
 from mcg.files import atomic_folder
+from mcg.runtime.console import notice
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from mcg.console import notice
+from mcg.runtime.console import notice
 
 
 def run(out: Path = Path("runs/demo"), steps: int | None = None) -> None:

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from mcg.allocator import keep_freed_memory
-from mcg.console import notice, track
 from mcg.errors import UserError
 from mcg.files import atomic_folder
+from mcg.runtime.console import notice, track
 
 if TYPE_CHECKING:
     from mcg.eval.benchmark import Benchmark
@@ -113,7 +113,7 @@ def evaluate_weights(
     tile: int | None = None,
 ) -> "Evaluation":
     from mcg.eval.classes import check_classes
-    from mcg.model.config import Size
+    from mcg.geometry.size import Size
 
     at = Size.parse(size) if size else None
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from mcg.console import notice
+from mcg.runtime.console import notice
 
 
 def run(weights: Path, /, out: Path, size: str | None = None) -> None:
@@ -12,8 +12,8 @@ def run(weights: Path, /, out: Path, size: str | None = None) -> None:
         size: The input size, N or HxW, to which the file stretches images. By default the one the
             model was trained at.
     """
-    from mcg.infer.export import export
-    from mcg.model.config import Size
+    from mcg.geometry.size import Size
+    from mcg.infer.onnx.export import export
     from mcg.model.weights import Weights
 
     loaded = Weights.load(weights)

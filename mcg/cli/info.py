@@ -2,7 +2,8 @@ from dataclasses import asdict, replace
 from json import dumps
 
 from mcg.errors import UserError
-from mcg.model.config import Size, variant
+from mcg.geometry.size import Size
+from mcg.model.config import variant
 
 
 def run(model: str = "mcg", size: str = "640", classes: int = 10, json: bool = False) -> None:

@@ -11,7 +11,7 @@ def run(data: str, out: Path, /, max_side: int | None = None, quality: int | Non
         quality: Encode every image again as a JPEG of this quality, 1 to 100. Without it, reduced
             images get 90 and the others keep their bytes.
     """
-    from mcg.data.pack import pack
+    from mcg.data.shards.pack import pack
 
     dataset = pack(data, out, max_side=max_side, quality=quality)
     for name, split in dataset.splits.items():

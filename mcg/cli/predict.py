@@ -2,8 +2,8 @@ from pathlib import Path
 from typing import Literal
 
 from mcg.allocator import keep_freed_memory
-from mcg.console import counted, notice
 from mcg.errors import UserError
+from mcg.runtime.console import counted, notice
 
 
 def run(
@@ -46,7 +46,7 @@ def run(
     if source.is_file() and source.suffix.lower() in VIDEO_SUFFIXES:
         if for_scoring:
             raise UserError(f"{source}: --for-scoring needs images.")
-        from mcg.infer.predict_video import predict_video
+        from mcg.infer.video.predict import predict_video
 
         detector = Detector.load(weights, size, device, tile)
         frames, damage = predict_video(detector, source, out, format, threshold, draw, track)

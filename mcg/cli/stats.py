@@ -6,8 +6,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from mcg.console import notice
 from mcg.errors import UserError
+from mcg.runtime.console import notice
 
 
 def run(
@@ -23,8 +23,8 @@ def run(
         queries: The most objects that the model can find in one image.
     """
     from mcg.data.dataset import open_dataset
+    from mcg.data.shards.store import shown
     from mcg.data.stats import TINY, measure
-    from mcg.data.store import shown
 
     if min(size, queries) < 1:
         raise UserError("--size and --queries must be 1 or more.")

@@ -37,8 +37,8 @@ def run(
         queries: The most objects that the model finds in one image. 300 by default.
         native: Train on crops at the images' own resolution, and predict in tiles.
     """
+    from mcg.train.distributed.world import one_voice
     from mcg.train.job import train
-    from mcg.train.world import one_voice
 
     with one_voice():
         chosen = load_recipe(

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from mcg.data.augment import Augmenter
-from mcg.data.augmentation import Augmentation
-from mcg.data.order import SampleOrder
+from mcg.data.loading.augment import Augmenter
+from mcg.data.loading.augmentation import Augmentation
+from mcg.data.loading.order import SampleOrder
 from mcg.data.split import Split
 from mcg.errors import UserError
-from mcg.model.config import Size
+from mcg.geometry.size import Size
 
 SMALLEST_PADDING = 32
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from mcg.data.formats.base import RawSplit
-from mcg.data.images import load_image
-from mcg.data.parallel import parallel_map
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.data.split import Split
 from mcg.errors import UserError
+from mcg.images.decode import load_image
+from mcg.runtime.parallel import parallel_map
 
 T = TypeVar("T")
 

@@ -8,17 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mcg.console import notice
 from mcg.data.formats import coco, visdrone, voc, yolo
-from mcg.data.formats.base import Found
+from mcg.data.formats.base import FoundDataset
 from mcg.data.formats.layout import Tree, split_name
 from mcg.data.formats.yolo_config import YAML_SUFFIXES
-from mcg.data.sample import Classes
-from mcg.data.shard_format import INDEX, encode_labels
-from mcg.data.shard_reader import ShardSplit, damaged, read_index
+from mcg.data.shards.format import INDEX, encode_labels
+from mcg.data.shards.reader import ShardSplit, damaged, read_index
+from mcg.data.shards.store import FolderStore, Store, is_url, shown
 from mcg.data.split import UNNAMED, Split
-from mcg.data.store import FolderStore, Store, is_url, shown
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.runtime.console import notice
 
 __all__ = ["Dataset", "Split", "open_dataset"]
 
@@ -28,7 +28,7 @@ _FIRST = ("train", "val")
 class Dataset:
     """Classes and named splits. Labels are read when a split is used."""
 
-    def __init__(self, path: Path | str, found: Found) -> None:
+    def __init__(self, path: Path | str, found: FoundDataset) -> None:
         """`path` is a string only for a URL, which it names without its credentials."""
         self.path, self.format, self._classes = path, found.format, found.classes
         order = sorted(found.splits, key=lambda name: (name not in _FIRST, name))
@@ -94,7 +94,7 @@ def open_dataset(path: Path | str, cache: Path | None = None) -> Dataset:
     return Dataset(path, _find_labels(path))
 
 
-def _find_labels(path: Path) -> Found:
+def _find_labels(path: Path) -> FoundDataset:
     found = None
     if path.is_dir():
         tree = Tree(path)
@@ -117,7 +117,7 @@ def _find_labels(path: Path) -> Found:
 
 
 def _open_url(url: str, cache: Path | None) -> Dataset:
-    from mcg.data.remote import CachedStore, UrlStore  # slow to import
+    from mcg.data.shards.remote import CachedStore, UrlStore  # slow to import
 
     source = UrlStore(re.sub(rf"/{INDEX}(?=\?|$)", "", url))
     index = read_index(source)
@@ -136,7 +136,7 @@ def _open_shards(path: Path | str, store: Store, index: dict[str, Any]) -> Datas
             tuple(entry["id"] for entry in index["classes"]),
         )
         splits = {name: ShardSplit(store, name, entry) for name, entry in index["splits"].items()}
-        dataset = Dataset(path, Found("shards", classes, splits))
+        dataset = Dataset(path, FoundDataset("shards", classes, splits))
         dataset.fingerprint = index["fingerprint"]
     except (KeyError, TypeError) as error:
         raise damaged(store, INDEX, f"is incomplete ({error})") from None

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from mcg.console import notice, track
 from mcg.data.fetch import fetch
 from mcg.errors import UserError
 from mcg.files import atomic_folder
+from mcg.runtime.console import notice, track
 
 MIRROR = "https://github.com/ultralytics/assets/releases/download/v0.0.0/"
 IMAGE_COUNTS = {

@@ -7,8 +7,8 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from mcg.console import track
 from mcg.errors import UserError
+from mcg.runtime.console import track
 
 _CHUNK = 2**18
 _TIMEOUT = 30  # seconds of silence

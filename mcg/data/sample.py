@@ -29,14 +29,3 @@ class Sample:
     crowd_labels: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     areas: NDArray[np.float64] | None = None  # (N,) COCO's `area`; None means width × height
     image_id: int | str | None = None  # COCO's, by which results files name the image
-
-
-@dataclass(frozen=True)
-class Classes:
-    """Class names, and the ids that the source format gives them, which results carry."""
-
-    names: tuple[str, ...]
-    ids: tuple[int, ...]
-
-    def __len__(self) -> int:
-        return len(self.names)

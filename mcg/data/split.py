@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import overload
 
-from mcg.console import notice
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
+from mcg.runtime.console import notice
 
 UNNAMED = "all"  # the only split of a data set that does not say what it is for
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.console import track
 from mcg.data.check import Faults, check_image
 from mcg.data.dataset import Dataset
 from mcg.data.problems import Problem, Problems
 from mcg.data.sample import Sample
 from mcg.data.split import Split
+from mcg.runtime.console import track
 
 TINY = 8  # px; one cell of a stride-8 feature map
 

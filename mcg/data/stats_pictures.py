@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from mcg.data.draw import class_colour, draw_boxes
-from mcg.data.images import load_image
 from mcg.data.problems import Problem
 from mcg.data.sample import Sample
 from mcg.data.stats import TINY, Stats
 from mcg.files import atomic_file
+from mcg.images.decode import load_image
+from mcg.images.draw import class_colour, draw_boxes
 
 _MOST_CLASSES = 30
 _CELL = (960, 600)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mcg.data.dataset import open_dataset
-from mcg.data.detections import Detections
-from mcg.data.store import shown
+from mcg.data.shards.store import shown
+from mcg.detections import Detections
 from mcg.eval.results import read_results
 from mcg.eval.score import Engine, Protocol, check_engine, score, without_images
 from mcg.eval.summary import Evaluation, Setting

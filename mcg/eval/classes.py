@@ -6,9 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.console import notice
-from mcg.data.sample import Classes, Sample
+from mcg.data.sample import Sample
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.runtime.console import notice
 
 
 def _plain(name: str) -> str:

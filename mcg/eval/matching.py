@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.eval.tables import Flags, Floats, Found, Ints, Objects, to_xyxy
+from mcg.eval.tables import Flags, Floats, Found, Ints, Objects
+from mcg.geometry.boxes import xywh_to_xyxy
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _BLOCK = 1 << 18  # overlaps computed at once; bounds the memory that a crowded image takes
@@ -48,8 +49,8 @@ def overlapping(found: Found, objects: Objects) -> Pairs:
 def _overlaps(found_xywh: Floats, objects_xywh: Floats, crowd: Flags) -> tuple[Ints, Ints, Floats]:
     """The pairs that could match, and their IoU. For a crowd, the union is the detection."""
     # Few small boxes touch, and comparing their edges costs far less than an IoU.
-    left, top, right, bottom = to_xyxy(found_xywh).T[:, :, None]
-    edges = np.ascontiguousarray(to_xyxy(objects_xywh).T)
+    left, top, right, bottom = xywh_to_xyxy(found_xywh).T[:, :, None]
+    edges = np.ascontiguousarray(xywh_to_xyxy(objects_xywh).T)
     touch = (left < edges[2]) & (top < edges[3]) & (right > edges[0]) & (bottom > edges[1])
     row, column = np.divmod(np.flatnonzero(touch), len(crowd))
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from mcg.data.detections import Detections
-from mcg.data.sample import Classes, Sample
+from mcg.data.sample import Sample
+from mcg.detections import Detections
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.eval import coco, visdrone
 from mcg.eval.curves import rankings

@@ -10,25 +10,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.data.detections import Detections
-from mcg.data.sample import Classes, Sample
+from mcg.data.sample import Sample
+from mcg.detections import Detections
+from mcg.detections.classes import Classes
 from mcg.eval.classes import positions_in
+from mcg.geometry.boxes import xyxy_to_xywh
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-
-
-def to_xywh(xyxy: NDArray[np.floating]) -> Floats:
-    xywh = np.array(xyxy, dtype=np.float64).reshape(-1, 4)
-    # Rounding recovers the width that a file gave: (220.97 + 21.5) - 220.97 is not 21.5, and the
-    # difference decides exact ties with a threshold.
-    xywh[:, 2:] = np.round(xywh[:, 2:] - xywh[:, :2], 9)
-    return xywh
-
-
-def to_xyxy(xywh: Floats) -> Floats:
-    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
 
 
 @dataclass(frozen=True)
@@ -68,12 +58,12 @@ def objects_of(samples: Sequence[Sample]) -> Objects:
         plain, crowds = len(sample.labels), len(sample.crowd_labels)
         xyxy += [sample.xyxy, sample.crowd_xyxy]
         labels += [sample.labels, sample.crowd_labels]
-        stated = to_xywh(sample.xyxy)[:, 2:].prod(1) if sample.areas is None else sample.areas
+        stated = xyxy_to_xywh(sample.xyxy)[:, 2:].prod(1) if sample.areas is None else sample.areas
         areas += [stated, np.zeros(crowds)]
         crowd.append(np.arange(plain + crowds) >= plain)
     return Objects(
         np.repeat(np.arange(len(samples)), [len(flags) for flags in crowd]),
-        to_xywh(_join(xyxy, np.float64)),
+        xyxy_to_xywh(_join(xyxy, np.float64)),
         _join(labels, np.int64),
         _join(areas, np.float64),
         _join(crowd, bool),
@@ -84,7 +74,7 @@ def found_of(detections: Sequence[Detections], classes: Classes) -> Found:
     positions = {own: positions_in(classes, own) for own in {one.classes for one in detections}}
     found = Found(
         np.repeat(np.arange(len(detections)), [len(one) for one in detections]),
-        to_xywh(_join((one.xyxy for one in detections), np.float64)),
+        xyxy_to_xywh(_join((one.xyxy for one in detections), np.float64)),
         _join((positions[one.classes][one.labels] for one in detections if len(one)), np.int64),
         _join((one.scores for one in detections), np.float64),
     )

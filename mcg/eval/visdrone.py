@@ -7,7 +7,8 @@ import numpy as np
 from mcg.data.sample import Sample
 from mcg.eval.curves import RECALL_POINTS, Figures, at_recall_points, envelope, precision_metrics
 from mcg.eval.matching import IOU_THRESHOLDS, Pairs, match, took
-from mcg.eval.tables import Boxes, Flags, Floats, Found, Ints, Objects, rank_in_group, to_xywh
+from mcg.eval.tables import Boxes, Flags, Floats, Found, Ints, Objects, rank_in_group
+from mcg.geometry.boxes import xyxy_to_xywh
 
 CAPS = (1, 10, 100, 500)  # detections in one image, of all classes together
 
@@ -29,7 +30,9 @@ def _ignored_share(xywh: Floats, sample: Sample) -> Floats:
     the same count from a few cells.
     """
     size = np.array([sample.width, sample.height])
-    regions, boxes = (np.floor(b + 0.5).clip(min=1) for b in (to_xywh(sample.ignored_xyxy), xywh))
+    regions, boxes = (
+        np.floor(b + 0.5).clip(min=1) for b in (xyxy_to_xywh(sample.ignored_xyxy), xywh)
+    )
 
     lengths, covered = [], []
     for axis in (0, 1):

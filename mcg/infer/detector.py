@@ -8,24 +8,25 @@ from typing import TYPE_CHECKING, overload
 
 import torch
 
-from mcg.console import notice
-from mcg.data.detections import Detections
-from mcg.data.sample import Classes, Sample
+from mcg.data.sample import Sample
+from mcg.detections import Detections
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
-from mcg.infer.crowds import SPLITS, Crowds, Look
-from mcg.infer.device import choose_device, model_thread, run_ahead
-from mcg.infer.frames import Frame, View
+from mcg.geometry.size import Size
 from mcg.infer.outputs import Ranking, best_classes, best_pairs, ranked_boxes
 from mcg.infer.reader import Reader
 from mcg.infer.runner import Runner
-from mcg.infer.seams import by_frame
 from mcg.infer.sources import ImageLike
-from mcg.infer.tiles import Tiling
-from mcg.model.config import Size
+from mcg.infer.tiling.crowds import SPLITS, Crowds, Look
+from mcg.infer.tiling.frames import Frame, View
+from mcg.infer.tiling.seams import by_frame
+from mcg.infer.tiling.tiles import Tiling
 from mcg.model.weights import Weights
+from mcg.runtime.console import notice
+from mcg.runtime.device import choose_device, model_thread, run_ahead
 
 if TYPE_CHECKING:
-    from mcg.infer.exported import Exported
+    from mcg.infer.onnx.exported import Exported
 
 
 class Detector:
@@ -77,7 +78,7 @@ class Detector:
         path = Path(weights).expanduser()
         if path.suffix != ".onnx":
             return cls(Weights.load(path), size, device, tile)
-        from mcg.infer.exported import Exported
+        from mcg.infer.onnx.exported import Exported
 
         return cls(Exported.load(path), size, device, tile)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from mcg.loss.boxes import to_xyxy
+from mcg.geometry.tensor_boxes import cxcywh_to_xyxy
 from mcg.model.heads import Predictions
 from mcg.model.selection import rows_of
 
@@ -37,5 +37,5 @@ def best_pairs(logits: Tensor) -> Ranked:
 
 def ranked_boxes(predictions: Predictions, ranked: Ranked) -> tuple[Tensor, Tensor, Tensor]:
     """xyxy as shares of the input, scores and labels."""
-    xyxy = to_xyxy(rows_of(predictions.cxcywh, ranked.queries)).clamp(0, 1)
+    xyxy = cxcywh_to_xyxy(rows_of(predictions.cxcywh, ranked.queries)).clamp(0, 1)
     return xyxy, ranked.logits.sigmoid(), ranked.labels

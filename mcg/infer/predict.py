@@ -11,17 +11,16 @@ from pathlib import Path
 
 from PIL import Image
 
-from mcg.console import notice, track
-from mcg.data.detections import Detections
-from mcg.data.images import IMAGE_SUFFIXES, load_image, sample_names
-from mcg.data.parallel import parallel_map
-from mcg.data.walk import suffix_of, walk
+from mcg.detections import Detections
+from mcg.detections.write import Format, Item, write_results
 from mcg.errors import UserError
-from mcg.eval.results import Format, write_results
-from mcg.eval.results.write import Item
 from mcg.files import atomic_folder
+from mcg.images.decode import IMAGE_SUFFIXES, load_image, sample_names
 from mcg.infer.detector import Detector
-from mcg.infer.frames import Frame
+from mcg.infer.tiling.frames import Frame
+from mcg.runtime.console import notice, track
+from mcg.runtime.parallel import parallel_map
+from mcg.runtime.walk import suffix_of, walk
 
 VIDEO_SUFFIXES = frozenset(
     {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm"}

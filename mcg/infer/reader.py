@@ -11,16 +11,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from mcg.data.images import load_image
-from mcg.data.parallel import parallel_map
-from mcg.data.pixels import resize, to_tensor
 from mcg.data.sample import Sample
 from mcg.errors import UserError
-from mcg.infer.device import run_ahead, side_stream
-from mcg.infer.frames import Frame
+from mcg.geometry.size import Size
+from mcg.images.decode import load_image
+from mcg.images.pixels import resize, to_tensor
 from mcg.infer.sources import ImageLike, Source, open_source
-from mcg.infer.tiles import Tiling
-from mcg.model.config import Size
+from mcg.infer.tiling.frames import Frame
+from mcg.infer.tiling.tiles import Tiling
+from mcg.runtime.device import run_ahead, side_stream
+from mcg.runtime.parallel import parallel_map
 
 GROUP_PIXELS = 2**25  # 100 MB; a group is closed once it has so many
 

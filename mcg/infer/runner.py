@@ -7,11 +7,11 @@ from threading import Lock
 import torch
 from torch import Tensor
 
-from mcg.console import notice
-from mcg.infer.device import recording, side_stream
 from mcg.model.folding import fold
 from mcg.model.heads import Predictions
 from mcg.model.rtdetr import RTDETR
+from mcg.runtime.console import notice
+from mcg.runtime.device import recording, side_stream
 
 MOST_GRAPHS = 6  # batches are padded to a power of two, so this covers 1 to 32 at one size
 

@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from mcg.data.images import read_header
-from mcg.data.pixels import to_tensor
 from mcg.data.sample import Sample
 from mcg.errors import UserError
+from mcg.images.decode import read_header
+from mcg.images.pixels import to_tensor
 
 ImageLike = str | Path | bytes | Image.Image | np.ndarray | Tensor
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mcg.data.batches import Targets
-from mcg.loss.boxes import iou_and_giou
+from mcg.geometry.tensor_boxes import iou_and_giou
 from mcg.loss.denoising import Denoising
 from mcg.loss.matching import match
 from mcg.model.heads import Predictions

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mcg.data.batches import Targets
-from mcg.loss.boxes import to_cxcywh, to_xyxy
+from mcg.geometry.tensor_boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
 from mcg.model.decoder import NoisyQueries
 
 
@@ -47,7 +47,7 @@ def add_noise(
     moves = (
         (signed.abs() + negative[:, None]).copysign(signed) * cxcywh[..., 2:].repeat(1, 1, 2) / 2
     )
-    cxcywh = to_cxcywh((to_xyxy(cxcywh) + moves).clamp(0, 1)).clamp(min=1e-5)
+    cxcywh = xyxy_to_cxcywh((cxcywh_to_xyxy(cxcywh) + moves).clamp(0, 1)).clamp(min=1e-5)
 
     # Every query sees the ordinary ones; a noisy one also sees its own group.
     visible = used.new_zeros(len(used), queries + 2 * budget, queries + 2 * budget)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from mcg import ops
 from mcg.data.batches import Targets
-from mcg.loss.boxes import iou_and_giou
+from mcg.geometry.tensor_boxes import iou_and_giou
 
 CLASS_COST, L1_COST, GIOU_COST = 2.0, 5.0, 2.0
 ALPHA, GAMMA = 0.25, 2.0

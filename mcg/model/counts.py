@@ -9,8 +9,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from mcg import ops
+from mcg.geometry.size import Size
 from mcg.model.cascaded_attention import CascadedGroupAttention
-from mcg.model.config import ModelConfig, Size
+from mcg.model.config import ModelConfig
 from mcg.model.context_guided import ContextGuidedDown
 from mcg.model.layers import ConvNorm, SelfAttention
 from mcg.model.neck import RepConv, TopDown

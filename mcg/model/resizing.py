@@ -10,7 +10,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from mcg.model.config import Size
+from mcg.geometry.size import Size
 from mcg.model.decoder import Decoder, DeformableAttention
 from mcg.model.heads import Heads, Predictions
 from mcg.model.rtdetr import RTDETR

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mcg.geometry.size import STRIDE
 from mcg.model.backbone import Backbone
-from mcg.model.config import STRIDE, ModelConfig, variant
+from mcg.model.config import ModelConfig, variant
 from mcg.model.decoder import Decoder, NoisyQueries
 from mcg.model.encoder import Encoder
 from mcg.model.heads import Predictions

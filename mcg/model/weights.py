@@ -7,10 +7,11 @@ from typing import Any, Self
 import torch
 
 from mcg.errors import UserError
-from mcg.model.config import ModelConfig, Size
+from mcg.geometry.size import Size
+from mcg.model.config import ModelConfig
 from mcg.model.resizing import resized
 from mcg.model.rtdetr import RTDETR
-from mcg.tensor_file import TensorFormat
+from mcg.runtime.tensor_file import TensorFormat
 
 FORMAT = TensorFormat("weights", version=1)
 BEST, LAST = "best.safetensors", "last.safetensors"

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-from mcg.console import notice
+from mcg.runtime.console import notice
 
 REBUILD = "run `pip install --force-reinstall --no-deps .` in the source folder"
 

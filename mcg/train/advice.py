@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mcg.data.images import image_size
 from mcg.data.split import Split
+from mcg.images.decode import image_size
 from mcg.train.recipe import Recipe
 
 SAMPLED = 32  # images; shards hold them in random order

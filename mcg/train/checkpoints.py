@@ -5,9 +5,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from mcg.console import notice
 from mcg.errors import UserError
-from mcg.tensor_file import DamagedFile, TensorFormat
+from mcg.runtime.console import notice
+from mcg.runtime.tensor_file import DamagedFile, TensorFormat
 
 FORMAT = TensorFormat("checkpoint", version=1)
 KEPT = 2  # so that one is left if the newest is damaged

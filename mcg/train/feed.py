@@ -11,14 +11,14 @@ from collections.abc import Callable, Generator
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
-from mcg.console import notice
 from mcg.data.batches import Batch, Batches, Request
-from mcg.data.order import SampleOrder
+from mcg.data.loading.order import SampleOrder
 from mcg.data.split import Split
 from mcg.errors import UserError
+from mcg.runtime.console import notice
+from mcg.train.distributed.world import World
 from mcg.train.recipe import Recipe
 from mcg.train.stopping import SIGNALS
-from mcg.train.world import World
 
 MOST_WORKERS = 8
 

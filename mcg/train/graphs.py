@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mcg.console import notice
 from mcg.data.batches import Batch
-from mcg.infer.device import recording
+from mcg.runtime.console import notice
+from mcg.runtime.device import recording
 
 Step = Callable[[Batch, Tensor], Tensor]
 

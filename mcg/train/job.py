@@ -5,25 +5,25 @@ from pathlib import Path
 
 import torch
 
-from mcg.console import counted, notice
 from mcg.data.dataset import Dataset, open_dataset
-from mcg.data.store import shown
+from mcg.data.shards.store import shown
 from mcg.errors import UserError
 from mcg.eval.report import Setting, write_report
 from mcg.eval.score import Scores
 from mcg.model.pretrained import start_from
 from mcg.model.rtdetr import RTDETR
 from mcg.model.weights import LAST
+from mcg.runtime.console import counted, notice
 from mcg.train.advice import advice
 from mcg.train.checkpoints import Progress, load_checkpoint
+from mcg.train.distributed.world import World, join_world, one_voice
 from mcg.train.log import Log, curves
 from mcg.train.loop import Loop
 from mcg.train.options import Options
 from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
 from mcg.train.run_folder import RunFolder
-from mcg.train.step import Trainer
-from mcg.train.world import World, join_world, one_voice
+from mcg.train.trainer import Trainer
 
 
 def train(data: Path | str, out: Path, recipe: Recipe, options: Options | None = None) -> bool:

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn
 
-from mcg.console import console, notice
 from mcg.errors import UserError
 from mcg.files import atomic_file
+from mcg.runtime.console import console, notice
 from mcg.train.board import Board
 
 PLAIN_LINE_SECONDS = 30  # between lines, where there is no terminal to draw a bar on

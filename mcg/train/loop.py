@@ -9,11 +9,11 @@ from statistics import median_low
 import torch
 from torch import Tensor
 
-from mcg.console import notice
 from mcg.data.dataset import Dataset
 from mcg.errors import UserError
 from mcg.eval.score import Scores
 from mcg.model.weights import BEST, LAST, Weights
+from mcg.runtime.console import notice
 from mcg.train.checkpoints import Progress
 from mcg.train.feed import feed
 from mcg.train.graphs import Step
@@ -21,8 +21,8 @@ from mcg.train.log import Log
 from mcg.train.meter import Meter
 from mcg.train.options import Options
 from mcg.train.run_folder import RunFolder
-from mcg.train.step import Trainer
 from mcg.train.stopping import StopRequests
+from mcg.train.trainer import Trainer
 from mcg.train.validation import validate
 
 MOST_SCORING = 0.05  # of the time, in a run that the clock ends

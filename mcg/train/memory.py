@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 
-from mcg.model.config import Size
+from mcg.geometry.size import Size
 from mcg.model.rtdetr import RTDETR
 
 ALWAYS_FITS = 2**19  # pixels in a pass

@@ -9,10 +9,10 @@ from torch import Tensor
 from mcg.errors import UserError
 from mcg.loss.criterion import TERMS
 from mcg.train.checkpoints import Progress
+from mcg.train.distributed.world import World
 from mcg.train.log import Log
 from mcg.train.recipe import Recipe
-from mcg.train.step import FIGURES
-from mcg.train.world import World
+from mcg.train.trainer import FIGURES
 
 MOST_SKIPPED = 20  # steps in a row whose gradient is not finite
 

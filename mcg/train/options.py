@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from mcg.errors import UserError
-from mcg.extras import missing_extra
+from mcg.runtime.extras import missing_extra
 
 _LEAST = {
     "micro_batch": 1,

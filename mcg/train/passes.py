@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from mcg.data.batches import Batch
 from mcg.errors import UserError
-from mcg.model.config import STRIDE, Size
+from mcg.geometry.size import STRIDE, Size
+from mcg.train.distributed.world import World
 from mcg.train.recipe import Recipe
-from mcg.train.world import World
 
 
 @dataclass(frozen=True)

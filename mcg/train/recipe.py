@@ -17,9 +17,10 @@ from pydantic import (
     with_config,
 )
 
-from mcg.data.augmentation import Augmentation, Share
+from mcg.data.loading.augmentation import Augmentation, Share
 from mcg.errors import UserError
-from mcg.model.config import ModelConfig, Size, variant
+from mcg.geometry.size import Size
+from mcg.model.config import ModelConfig, variant
 
 LENGTHS = ("epochs", "steps", "minutes")
 

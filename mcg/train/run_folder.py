@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mcg.data.dataset import Dataset
-from mcg.data.pack import pack
+from mcg.data.shards.pack import pack
 from mcg.errors import UserError
 from mcg.files import PARTIAL_SUFFIX, atomic_file
 from mcg.model.weights import LAST

@@ -4,7 +4,7 @@ from mcg.data.split import Split
 from mcg.eval.score import Scores, score, without_images
 from mcg.infer.detector import Detector
 from mcg.model.weights import Weights
-from mcg.train.world import World
+from mcg.train.distributed.world import World
 
 
 def validate(weights: Weights, split: Split, world: World) -> Scores:

@@ -11,12 +11,12 @@ import torchvision
 
 from mcg import build_model, ops
 from mcg.data.batches import Batch
+from mcg.geometry.size import Size
 from mcg.infer.runner import Runner
-from mcg.model.config import Size
+from mcg.train.distributed.world import join_world
 from mcg.train.graphs import EAGER_STEPS, GraphedStep
 from mcg.train.recipe import load_recipe
-from mcg.train.step import Trainer
-from mcg.train.world import join_world
+from mcg.train.trainer import Trainer
 from tests.benchmarks.settings import LAYOUTS, gpu, graphed
 from tests.loss.helpers import random_targets
 from tests.model.helpers import trained_like, transformers_rtdetr

@@ -10,8 +10,8 @@ from PIL import Image
 
 from mcg import Detector
 from mcg.data.scenes import scene
+from mcg.geometry.size import Size
 from mcg.infer.predict import find_sources, predict
-from mcg.model.config import Size
 from mcg.model.heads import Predictions
 from mcg.model.weights import Weights
 from tests.benchmarks.settings import gpu

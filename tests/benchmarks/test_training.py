@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from mcg.data.dataset import open_dataset
-from mcg.data.pack import pack
+from mcg.data.shards.pack import pack
 from mcg.model.weights import Weights
+from mcg.train.distributed.world import World
 from mcg.train.job import train
 from mcg.train.log import read_log
 from mcg.train.options import Options
 from mcg.train.recipe import load_recipe
 from mcg.train.validation import validate
-from mcg.train.world import World
 from tests.benchmarks.conftest import seconds
 from tests.benchmarks.settings import needs_gpu
 

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from mcg.data.augment import Augmenter
-from mcg.data.augmentation import Augmentation
 from mcg.data.batches import Batches, Request
-from mcg.data.order import WINDOW, SampleOrder
-from mcg.data.pixels import GREY
+from mcg.data.loading.augment import Augmenter
+from mcg.data.loading.augmentation import Augmentation
+from mcg.data.loading.order import WINDOW, SampleOrder
 from mcg.data.sample import Sample
-from mcg.model.config import Size
+from mcg.geometry.size import Size
+from mcg.images.pixels import GREY
 
 SIZE = Size(96, 160)
 BOXES = np.array([[20.0, 20, 80, 70], [150, 30, 210, 110], [250, 120, 320, 200]])

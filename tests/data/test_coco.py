@@ -1,8 +1,8 @@
 import pytest
 
 from mcg.data.dataset import open_dataset
-from mcg.data.pack import pack
-from mcg.data.sample import Classes
+from mcg.data.shards.pack import pack
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from tests.data.writers import (
     NAMES,

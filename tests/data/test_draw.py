@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from mcg.data.draw import class_colour, draw_boxes
+from mcg.images.draw import class_colour, draw_boxes
 
 BLACK = Image.new("RGB", (400, 300))
 

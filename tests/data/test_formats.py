@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from mcg.data.dataset import open_dataset
 from mcg.data.formats import text
 from mcg.data.formats.layout import split_name
-from mcg.data.pack import pack
+from mcg.data.shards.pack import pack
 from mcg.errors import UserError
 from tests.data.writers import (
     NAMES,
@@ -269,5 +269,5 @@ def test_no_data_set(tmp_path, cli, name, message):
 
 
 def test_packing_and_stats_do_not_import_torch():
-    code = "import sys, mcg.data.pack, mcg.data.stats; sys.exit('torch' in sys.modules)"
+    code = "import sys, mcg.data.shards.pack, mcg.data.stats; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from mcg.data.dataset import open_dataset
-from mcg.data.images import image_size, load_image, sample_names, to_rgb
-from mcg.data.pack import pack
+from mcg.data.shards.pack import pack
 from mcg.errors import UserError
+from mcg.images.decode import image_size, load_image, sample_names, to_rgb
 from mcg.infer.predict import find_sources
 from tests.data.writers import Picture, problems, write, write_coco, write_image
 

@@ -6,12 +6,13 @@ import zlib
 
 import pytest
 
-from mcg.data import check, shard_writer
+from mcg.data import check
 from mcg.data.dataset import open_dataset
-from mcg.data.images import image_size
-from mcg.data.pack import pack
+from mcg.data.shards import writer as shard_writer
+from mcg.data.shards.pack import pack
 from mcg.errors import UserError
 from mcg.files import atomic_folder
+from mcg.images.decode import image_size
 from tests.data.writers import (
     Picture,
     contents,

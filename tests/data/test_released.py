@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from mcg.data.dataset import open_dataset
-from mcg.data.images import load_image
-from mcg.data.sample import Classes
+from mcg.detections.classes import Classes
+from mcg.images.decode import load_image
 from tests.data.writers import contents, write
 
 SHARDS = Path(__file__).parent / "shards-0.1.0"  # packed with max_side=32, 2 samples a shard

@@ -12,10 +12,10 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from mcg.data import remote
 from mcg.data.dataset import open_dataset
-from mcg.data.pack import pack
-from mcg.data.store import shown
+from mcg.data.shards import remote
+from mcg.data.shards.pack import pack
+from mcg.data.shards.store import shown
 from mcg.errors import UserError
 from tests.train.runs import Run, write_tiny_data
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from PIL import Image
 
-from mcg.data.pack import pack
+from mcg.data.shards.pack import pack
 from tests.data.writers import NAMES, Picture, write_visdrone, write_voc
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from mcg.data.dataset import open_dataset
-from mcg.data.sample import Classes
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from tests.data.writers import (
     NAMES,

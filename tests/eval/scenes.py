@@ -3,10 +3,11 @@
 import numpy as np
 from PIL import Image
 
-from mcg.data.detections import Detections
 from mcg.data.formats.visdrone import CLASSES
 from mcg.data.sample import Sample
-from mcg.eval.tables import rank_in_group, to_xywh, to_xyxy
+from mcg.detections import Detections
+from mcg.eval.tables import rank_in_group
+from mcg.geometry.boxes import xywh_to_xyxy, xyxy_to_xywh
 
 WIDTH, HEIGHT = 240, 160
 
@@ -24,7 +25,7 @@ def perfect(samples, classes=CLASSES):
 
 
 def xyxy(xywh):
-    return to_xyxy(np.array(xywh, float).reshape(-1, 4))
+    return xywh_to_xyxy(np.array(xywh, float).reshape(-1, 4))
 
 
 def random_case(seed, images=4, most=40, extras=True):
@@ -73,8 +74,8 @@ def write_visdrone(root, samples):
         (root / folder).mkdir(parents=True)
     for one in samples:
         Image.new("L", (one.width, one.height), 90).save(root / "images" / f"{one.name}.jpg")
-        rows = [[*box, 1, k + 1] for box, k in zip(to_xywh(one.xyxy), one.labels, strict=True)]
-        rows += [[*box, 0, 0] for box in to_xywh(one.ignored_xyxy)]
+        rows = [[*box, 1, k + 1] for box, k in zip(xyxy_to_xywh(one.xyxy), one.labels, strict=True)]
+        rows += [[*box, 0, 0] for box in xyxy_to_xywh(one.ignored_xyxy)]
         text = "".join(",".join(f"{value:g}" for value in row) + ",0,0\n" for row in rows)
         (root / "annotations" / f"{one.name}.txt").write_text(text)
     return root
@@ -88,7 +89,7 @@ def plausible(samples, seed=0, count=300, noise=0.12):
         junk = np.hstack(
             [rng.random((40, 2)) * (one.width, one.height), rng.uniform(8, 60, (40, 2))]
         )
-        pool = np.vstack([to_xywh(one.xyxy), junk])
+        pool = np.vstack([xyxy_to_xywh(one.xyxy), junk])
         picks = rng.integers(0, len(pool), count)
         error = rng.normal(0, noise, (count, 4))
         boxes = np.abs(pool[picks] + error * np.tile(pool[picks, 2:], 2))

@@ -10,7 +10,7 @@ from PIL import Image
 
 from mcg.data.dataset import open_dataset
 from mcg.data.formats.visdrone import CLASSES
-from mcg.data.sample import Classes
+from mcg.detections.classes import Classes
 from mcg.eval.report import Setting, write_report
 from mcg.eval.report.charts import training_chart
 from mcg.eval.results import write_results

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mcg.data.formats.visdrone import CLASSES
-from mcg.data.sample import Classes
+from mcg.detections.classes import Classes
 from mcg.eval import matching
 from mcg.eval.score import score
 from tests.eval.oracles import coco_files, pycocotools_metrics, toolkit_metrics

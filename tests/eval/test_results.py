@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mcg.data.formats.visdrone import CLASSES
-from mcg.data.sample import Classes
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.eval.results import read_results, write_results
 from mcg.eval.score import score

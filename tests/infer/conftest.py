@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from mcg.data.scenes import CLASSES, scene
-from mcg.model.config import Size
+from mcg.geometry.size import Size
 from mcg.model.weights import Weights
 from tests.infer.stand_in import StandIn, exact_weights
 from tests.model.helpers import trained_like

@@ -5,7 +5,7 @@ import torch
 from scipy import ndimage
 
 from mcg import Detector, build_model
-from mcg.model.config import Size
+from mcg.geometry.size import Size
 from mcg.model.heads import Predictions
 from mcg.model.weights import Weights
 

@@ -3,8 +3,8 @@ import torch
 from PIL import Image
 
 from mcg import Detections
-from mcg.data.draw import class_colour
-from mcg.data.sample import Classes
+from mcg.detections.classes import Classes
+from mcg.images.draw import class_colour
 
 FOUND = Detections(
     np.array([[10, 20, 18, 30], [40, 5, 50, 9]], np.float32),

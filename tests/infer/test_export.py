@@ -7,12 +7,12 @@ import torch
 
 from mcg import Detector
 from mcg.cli import main
-from mcg.data.pixels import resize
 from mcg.data.scenes import CLASSES, write_scenes
 from mcg.errors import UserError
-from mcg.infer import export
-from mcg.infer.exported import Exported
-from mcg.model.config import Size
+from mcg.geometry.size import Size
+from mcg.images.pixels import resize
+from mcg.infer.onnx import export
+from mcg.infer.onnx.exported import Exported
 from mcg.model.weights import Weights
 from tests.model.helpers import trained_like
 

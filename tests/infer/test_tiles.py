@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mcg import Detections, Detector
-from mcg.data.sample import Classes, Sample
+from mcg.data.sample import Sample
 from mcg.data.scenes import write_scenes
+from mcg.detections.classes import Classes
 from mcg.infer import reader
-from mcg.infer.seams import Seen, merge
-from mcg.infer.tiles import OVERLAP, grid
+from mcg.infer.tiling.seams import Seen, merge
+from mcg.infer.tiling.tiles import OVERLAP, grid
 from mcg.model.weights import Weights
 from tests.infer.stand_in import assert_finds, exact_detector, painted, scattered
 

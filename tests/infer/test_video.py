@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from mcg import Detections
-from mcg.data.sample import Classes
-from mcg.infer.predict_video import detect_video
-from mcg.infer.video import VideoReader
+from mcg.detections.classes import Classes
+from mcg.infer.video.files import VideoReader
+from mcg.infer.video.predict import detect_video
 from tests.infer.stand_in import exact_detector, painted
 
 MILLISECOND = Fraction(1, 1000)
@@ -96,7 +96,7 @@ def test_tracks_keep_their_identity_through_a_missed_frame(cli, exact, tmp_path)
 
 @needs_opencv
 def test_tracks_follow_the_threshold_and_a_jerking_camera():
-    from mcg.infer.tracks import Tracker
+    from mcg.infer.video.tracks import Tracker
 
     ground = np.random.default_rng(0).integers(255, size=(40, 60, 3), dtype=np.uint8)
     ground, tracker = ground.repeat(12, 0).repeat(12, 1), Tracker(0.1, 30, 480)
@@ -110,7 +110,7 @@ def test_tracks_follow_the_threshold_and_a_jerking_camera():
 
 @needs_opencv
 def test_an_object_with_two_boxes_has_one_track_and_an_empty_frame_none():
-    from mcg.infer.tracks import Tracker
+    from mcg.infer.video.tracks import Tracker
 
     tracker, rng = Tracker(0.4, 30, 128), np.random.default_rng(0)
     for _ in range(10):
@@ -193,7 +193,7 @@ def test_a_gap_in_a_compressed_video_is_an_error(cli, exact, tmp_path, suffix):
 def test_a_missing_extra_names_the_command(cli, exact, tmp_path, monkeypatch, library, extra):
     source = write_video(tmp_path / "a.mov", [painted(32, 32, [])])
     monkeypatch.setitem(sys.modules, library, None)
-    for module in ("predict_video", "video", "tracks"):
-        monkeypatch.delitem(sys.modules, f"mcg.infer.{module}")
+    for module in ("predict", "files", "tracks"):
+        monkeypatch.delitem(sys.modules, f"mcg.infer.video.{module}")
     status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out", "--track")
     assert status == 2 and f"{sys.executable} -m pip install 'mcg-rtdetr[{extra}]'" in error

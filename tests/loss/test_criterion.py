@@ -4,7 +4,7 @@ from torchvision.ops import box_iou, generalized_box_iou
 from transformers import RTDetrConfig
 from transformers.loss.loss_rt_detr import RTDetrLoss
 
-from mcg.loss.boxes import iou_and_giou, to_xyxy
+from mcg.geometry.tensor_boxes import cxcywh_to_xyxy, iou_and_giou
 from mcg.loss.criterion import Divisors, criterion
 from mcg.loss.denoising import add_noise, positives
 from mcg.loss.matching import match
@@ -50,7 +50,9 @@ def our_losses(predictions, targets):
 
 def test_overlap_is_torchvisions():
     a, b = random_cxcywh(30), random_cxcywh(20)
-    expected = [overlap(to_xyxy(a), to_xyxy(b)) for overlap in (box_iou, generalized_box_iou)]
+    expected = [
+        overlap(cxcywh_to_xyxy(a), cxcywh_to_xyxy(b)) for overlap in (box_iou, generalized_box_iou)
+    ]
     torch.testing.assert_close(list(iou_and_giou(a[:, None], b)), expected)
 
 

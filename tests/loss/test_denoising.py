@@ -2,7 +2,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcg.loss.boxes import to_xyxy
+from mcg.geometry.tensor_boxes import cxcywh_to_xyxy
 from mcg.loss.denoising import add_noise, positives
 from tests.loss.helpers import random_targets
 from tests.model.helpers import trained_like
@@ -25,7 +25,9 @@ def test_each_object_gets_its_copies_with_the_stated_noise(counts, seed):
         for first, least in ((0, 0), (100, 1)):
             boxes = noisy.cxcywh[image, first + slots]
             assert torch.equal(noisy.labels[image, first + slots], targets.labels[image, objects])
-            moved = (to_xyxy(boxes) - to_xyxy(true)).abs() / (true[:, 2:].repeat(1, 2) / 2)
+            moved = (cxcywh_to_xyxy(boxes) - cxcywh_to_xyxy(true)).abs() / (
+                true[:, 2:].repeat(1, 2) / 2
+            )
             moved = moved[(boxes[:, 2:] > 1e-4).all(1)]  # a negative's edges may cross
             assert ((moved > least - 1e-3) & (moved < least + 1 + 1e-3)).all()
 

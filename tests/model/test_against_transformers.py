@@ -3,7 +3,7 @@ import torch
 
 from mcg import build_model
 from mcg.errors import UserError
-from mcg.model.config import Size
+from mcg.geometry.size import Size
 from mcg.model.heads import Predictions
 from mcg.model.pretrained import start_from
 from mcg.model.transformers_names import from_transformers

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from mcg.model.config import VARIANTS, Size
+from mcg.geometry.size import Size
+from mcg.model.config import VARIANTS
 from mcg.model.counts import count, parameter_count
 from mcg.model.rtdetr import RTDETR
 

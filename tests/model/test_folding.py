@@ -5,7 +5,8 @@ from torch import nn
 from mcg import ops
 from mcg.model.backbone import DualConv
 from mcg.model.config import ABLATIONS
-from mcg.model.folding import dense_dual, fold
+from mcg.model.folding import fold
+from mcg.model.folding.rules import dense_dual
 from tests.model.helpers import assert_same_queries, trained_like
 
 # Every token becomes a query, so that a near tie cannot change which are chosen.

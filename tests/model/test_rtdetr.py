@@ -6,11 +6,11 @@ from torch.nn import functional as F
 
 from mcg import build_model, ops
 from mcg.errors import UserError
+from mcg.geometry.size import Size
 from mcg.model.cascaded_attention import CascadedGroupAttention
-from mcg.model.config import Size
 from mcg.model.rtdetr import RTDETR
 from mcg.model.weights import FORMAT, Weights
-from mcg.tensor_file import TensorFormat
+from mcg.runtime.tensor_file import TensorFormat
 from tests.model.helpers import assert_same_queries, scramble, trained_like
 
 

@@ -105,7 +105,7 @@ def start_training(arguments, ranks=1, before_step=None):
 
 
 def _train(arguments, before_step):
-    from mcg.train.step import Trainer
+    from mcg.train.trainer import Trainer
 
     step, taken = Trainer.step, []
 

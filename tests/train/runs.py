@@ -8,8 +8,8 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from mcg.data.pack import pack
 from mcg.data.scenes import write_scenes
+from mcg.data.shards.pack import pack
 from mcg.train.checkpoints import Checkpoints, load_checkpoint
 from mcg.train.log import read_log
 from tests.train.ranks import start_training
@@ -31,7 +31,7 @@ denoising: 8
 def write_tiny_data(folder):
     """Loose scenes in `raw`; the same in `shards`, of 7 and 4 images, with 5 for validation."""
     write_scenes(folder / "raw", {"train": 11, "val": 5})
-    with patch("mcg.data.shard_writer.SHARD_SAMPLES", 7):
+    with patch("mcg.data.shards.writer.SHARD_SAMPLES", 7):
         pack(folder / "raw", folder / "shards")
     (folder / "recipe.yaml").write_text(RECIPE)
     return folder

@@ -1,7 +1,7 @@
 import pytest
 
 from mcg.data.dataset import open_dataset
-from mcg.data.pack import pack
+from mcg.data.shards.pack import pack
 from mcg.model.weights import Weights
 from mcg.train.advice import advice
 from mcg.train.recipe import load_recipe

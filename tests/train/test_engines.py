@@ -8,16 +8,16 @@ import pytest
 import torch
 from torch import nn
 
-import mcg.train.step
+import mcg.train.trainer
 from mcg.data.batches import Batch
 from mcg.data.dataset import open_dataset
 from mcg.model.rtdetr import RTDETR
-from mcg.train.engine import DdpEngine
+from mcg.train.distributed.engine import DdpEngine
+from mcg.train.distributed.sync_norm import SyncNorm, synchronize_norms
+from mcg.train.distributed.world import join_world, start_process_group
 from mcg.train.feed import feed
 from mcg.train.recipe import load_recipe
-from mcg.train.step import Trainer
-from mcg.train.sync_norm import SyncNorm, synchronize_norms
-from mcg.train.world import join_world, start_process_group
+from mcg.train.trainer import Trainer
 from tests.train.ranks import Job, on_ranks
 from tests.train.runs import needs_deepspeed
 
@@ -115,7 +115,7 @@ def test_zero_gives_the_update_of_ddp(tiny_data, device):
 
 
 def dtypes_under_zero(shards):
-    mcg.train.step.has_fast_bfloat16 = lambda _: True
+    mcg.train.trainer.has_fast_bfloat16 = lambda _: True
     seen = set()
     nn.modules.module.register_module_forward_hook(
         lambda module, _, output: seen.add(output.dtype) if isinstance(module, nn.Conv2d) else None

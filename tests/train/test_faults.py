@@ -16,14 +16,14 @@ import psutil
 import pytest
 import torch
 
-import mcg.train.world
+import mcg.train.distributed.world
 from mcg.data.dataset import open_dataset
-from mcg.data.store import FolderStore
-from mcg.model.config import Size
+from mcg.data.shards.store import FolderStore
+from mcg.geometry.size import Size
 from mcg.model.weights import Weights
+from mcg.train.distributed.world import join_world
 from mcg.train.meter import MOST_SKIPPED
 from mcg.train.validation import validate
-from mcg.train.world import join_world
 from tests.train.ranks import on_ranks
 from tests.train.runs import STEPS, needs_deepspeed
 
@@ -162,7 +162,7 @@ def test_nothing_but_nan_stops_the_run(run):
 
 def run_out_of_memory(_step, rank, _batch):
     if rank == 1:
-        mcg.train.world.LEADER_SPEAKS_WITHIN = 0
+        mcg.train.distributed.world.LEADER_SPEAKS_WITHIN = 0
         raise torch.OutOfMemoryError
 
 

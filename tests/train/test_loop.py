@@ -8,7 +8,7 @@ import pytest
 from mcg.data.batches import Batches
 from mcg.data.scenes import write_scenes
 from mcg.train.loop import Loop
-from mcg.train.step import Trainer
+from mcg.train.trainer import Trainer
 
 
 def test_a_timed_run_keeps_its_warm_up_when_the_first_step_is_slow(cli, run):

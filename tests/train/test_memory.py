@@ -1,7 +1,7 @@
 import pytest
 
 from mcg import build_model
-from mcg.model.config import Size
+from mcg.geometry.size import Size
 from mcg.train.memory import images_that_fit, saved_bytes
 
 GIB = 2**30

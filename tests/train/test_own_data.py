@@ -8,7 +8,7 @@ from PIL import Image
 
 from mcg import Detector
 from mcg.data.dataset import open_dataset
-from mcg.data.images import image_size
+from mcg.images.decode import image_size
 
 
 def write_yolo(folder, count, size=(64, 48)):

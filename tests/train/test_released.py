@@ -17,7 +17,7 @@ from mcg import Detector
 from mcg.data.dataset import open_dataset
 from mcg.train.checkpoints import load_checkpoint
 from mcg.train.log import read_log
-from mcg.train.step import Trainer
+from mcg.train.trainer import Trainer
 
 
 @pytest.fixture

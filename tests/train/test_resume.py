@@ -6,8 +6,8 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mcg.data.pack import pack
 from mcg.data.scenes import write_scenes
+from mcg.data.shards.pack import pack
 from mcg.model.weights import Weights
 from mcg.train.checkpoints import FORMAT
 from mcg.train.job import train

@@ -6,10 +6,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from mcg import ops
 from mcg.data.batches import Batch
+from mcg.train.distributed.world import World, join_world
 from mcg.train.graphs import EAGER_STEPS, GraphedStep
 from mcg.train.recipe import load_recipe
-from mcg.train.step import Trainer
-from mcg.train.world import World, join_world
+from mcg.train.trainer import Trainer
 from tests.loss.helpers import random_targets
 from tests.model.helpers import trained_like
 

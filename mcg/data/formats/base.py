@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from mcg.data.formats.layout import Part, key_of, names_of
 from mcg.data.formats.text import check_object_count, number
-from mcg.data.images import SIDEWAYS, Header, read_header
 from mcg.data.problems import Problem, Problems
-from mcg.data.sample import Classes, Sample
+from mcg.data.sample import Sample
 from mcg.data.split import Split
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.images.decode import SIDEWAYS, Header, read_header
 
 IGNORED = -1  # the label of a region in which nothing is scored
 _OVERHANG = 0.01  # px; a box that crosses the border by less was only rounded
@@ -34,7 +35,7 @@ class Vocabulary(ABC):
         return self.collect()
 
 
-class Found(NamedTuple):
+class FoundDataset(NamedTuple):
     """A reader's answer."""
 
     format: str

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.console import notice
 from mcg.data.formats.base import (
     Entry,
-    Found,
+    FoundDataset,
     Labels,
     RawSplit,
     Vocabulary,
@@ -24,12 +23,13 @@ from mcg.data.formats.base import (
 from mcg.data.formats.layout import LABEL_FOLDERS, Tree, names_of, split_name, split_of
 from mcg.data.formats.locate import ImageLocator
 from mcg.data.formats.text import begins_like, not_text, number, read_bytes, whole_number
-from mcg.data.images import Header
-from mcg.data.limits import MAX_COCO_BYTES
 from mcg.data.problems import Problem, Problems
-from mcg.data.sample import Classes
 from mcg.data.split import UNNAMED
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.images.decode import Header
+from mcg.runtime.console import notice
+from mcg.runtime.limits import MAX_COCO_BYTES
 
 _SIGNATURE = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"(instances_\w+|_annotations\.coco|train|val|valid|test)\.json")
@@ -133,7 +133,7 @@ class CocoSplit(RawSplit):
         return list(images.values())
 
 
-def find(tree: Tree) -> Found | None:
+def find(tree: Tree) -> FoundDataset | None:
     files = [tree.root / file for file in tree.files if file.lower().endswith(".json")]
     files = [file for file in files if not _NOT_BOXES.match(file.name)]
     sure = {file for file in files if begins_like(file, _SIGNATURE)}
@@ -153,18 +153,18 @@ def find(tree: Tree) -> Found | None:
     return _found({name: file for name, (file,) in by_split.items()}, tree.root)
 
 
-def find_file(file: Path) -> Found | None:
+def find_file(file: Path) -> FoundDataset | None:
     root = file.parents[file.parent.name.lower() in LABEL_FOLDERS]
     return _found({_split_of(file, root): file}, root)
 
 
-def _found(by_split: dict[str, Path], root: Path) -> Found | None:
+def _found(by_split: dict[str, Path], root: Path) -> FoundDataset | None:
     # Results are scored on val, so its ids win where files disagree.
     vocabulary = _Vocabulary(
         [by_split[name] for name in sorted(by_split, key=lambda n: n != "val")]
     )
     splits = {name: CocoSplit(name, file, root, vocabulary) for name, file in by_split.items()}
-    return Found("coco", vocabulary, splits) if splits else None
+    return FoundDataset("coco", vocabulary, splits) if splits else None
 
 
 def _split_of(file: Path, root: Path) -> str:

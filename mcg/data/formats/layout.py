@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from mcg.console import notice
-from mcg.data.images import IMAGE_SUFFIXES, sample_names
 from mcg.data.split import UNNAMED
-from mcg.data.walk import suffix_of, walk
+from mcg.images.decode import IMAGE_SUFFIXES, sample_names
+from mcg.runtime.console import notice
+from mcg.runtime.walk import suffix_of, walk
 
 IMAGE_FOLDERS = frozenset({"images", "jpegimages", "imgs"})
 LABEL_FOLDERS = frozenset({"annotations", "labels", "xmls"})

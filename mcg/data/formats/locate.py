@@ -10,9 +10,9 @@ from operator import eq
 from pathlib import Path
 
 from mcg.data.formats.layout import split_name, split_of
-from mcg.data.images import IMAGE_SUFFIXES
-from mcg.data.walk import suffix_of, walk
 from mcg.errors import UserError
+from mcg.images.decode import IMAGE_SUFFIXES
+from mcg.runtime.walk import suffix_of, walk
 
 
 class ImageLocator:

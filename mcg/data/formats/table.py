@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcg.data.formats.text import check_object_count, number, read_lines, read_text
-from mcg.data.limits import MAX_OBJECTS
+from mcg.runtime.limits import MAX_OBJECTS
 
 
-class Table:
+class NumberRows:
     """A file's rows, which may differ in length."""
 
     def __init__(self, file: Path) -> None:

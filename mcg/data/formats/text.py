@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.data.limits import MAX_LABEL_BYTES, MAX_OBJECTS
 from mcg.errors import UserError
+from mcg.runtime.limits import MAX_LABEL_BYTES, MAX_OBJECTS
 
 
 def read_bytes(file: Path, limit: int = MAX_LABEL_BYTES) -> bytes:

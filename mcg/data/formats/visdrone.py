@@ -4,11 +4,11 @@ from itertools import islice
 
 import numpy as np
 
-from mcg.data.formats.base import IGNORED, Found, Labels, PairedSplit
+from mcg.data.formats.base import IGNORED, FoundDataset, Labels, PairedSplit
 from mcg.data.formats.layout import Part, Tree, is_inside, labelled
-from mcg.data.formats.table import Table, first_true, read_rows
+from mcg.data.formats.table import NumberRows, first_true, read_rows
 from mcg.data.problems import Problem, Problems
-from mcg.data.sample import Classes
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
 
 CLASSES = Classes(
@@ -31,7 +31,7 @@ _IGNORED_REGION, _OTHERS = 0, 11
 
 class VisDroneSplit(PairedSplit):
     def read_labels(self, source: str, size: tuple[int, int], problems: Problems) -> Labels:
-        table = Table(self.root / source)
+        table = NumberRows(self.root / source)
         if (row := first_true((table.widths != 8) & (table.widths != 6))) is not None:
             raise UserError(
                 f"{table.place(row)}: {table.widths[row]} values, where VisDrone has 8: "
@@ -53,13 +53,13 @@ class VisDroneSplit(PairedSplit):
         )
 
 
-def find(tree: Tree) -> Found | None:
+def find(tree: Tree) -> FoundDataset | None:
     # A copy converted for YOLO keeps annotations/ beside labels/, and only it has ignored regions.
     for folder in ("annotations", "labels"):
         parts = tree.parts(".txt", [folder])
         if any(_is_visdrone(part) for part in parts.values() if part.labels):
             splits = {name: VisDroneSplit(name, part) for name, part in labelled(parts).items()}
-            return Found("visdrone", CLASSES, splits)
+            return FoundDataset("visdrone", CLASSES, splits)
     return None
 
 

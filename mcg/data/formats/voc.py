@@ -8,13 +8,13 @@ from xml.etree import ElementTree
 import numpy as np
 
 from mcg.data.formats import visdrone
-from mcg.data.formats.base import Found, Labels, PairedSplit, Vocabulary, declared_size
+from mcg.data.formats.base import FoundDataset, Labels, PairedSplit, Vocabulary, declared_size
 from mcg.data.formats.layout import Part, Tree, key_of, labelled, split_name
 from mcg.data.formats.text import numbers, read_bytes, read_lines
 from mcg.data.problems import Problems
-from mcg.data.sample import Classes
-from mcg.data.walk import suffix_of
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.runtime.walk import suffix_of
 
 _IMAGE_SET = re.compile(r"(.*/)?imagesets/(?:main/)?([a-z]+)\.txt", re.IGNORECASE)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -60,7 +60,7 @@ class VocSplit(PairedSplit):
         )
 
 
-def find(tree: Tree) -> Found | None:
+def find(tree: Tree) -> FoundDataset | None:
     parts = tree.parts(".xml")
     if not any(part.paired for part in parts.values()):
         return None
@@ -69,7 +69,7 @@ def find(tree: Tree) -> Found | None:
         parts = _image_sets(tree, *parts.values()) or parts
     vocabulary = _Vocabulary(list(parts.values()))
     splits = {name: VocSplit(name, part, vocabulary) for name, part in parts.items()}
-    return Found("voc", vocabulary, splits)
+    return FoundDataset("voc", vocabulary, splits)
 
 
 def _image_sets(tree: Tree, whole: Part) -> dict[str, Part]:

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcg.data.formats import yolo_config
-from mcg.data.formats.base import Entry, Found, Labels, PairedSplit, Vocabulary
+from mcg.data.formats.base import Entry, FoundDataset, Labels, PairedSplit, Vocabulary
 from mcg.data.formats.layout import Part, Tree, labelled
-from mcg.data.formats.table import Table, first_true
+from mcg.data.formats.table import NumberRows, first_true
 from mcg.data.formats.yolo_config import Config
-from mcg.data.limits import MAX_CLASSES
 from mcg.data.problems import Problems
-from mcg.data.sample import Classes
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.runtime.limits import MAX_CLASSES
 
 _ROUNDING = 1e-6  # of an edge, when centre and size are written with the usual six decimals
 _LARGEST_FRACTION = 2  # above 1 for boxes that overhang; beyond this they can only be pixels
@@ -30,11 +30,11 @@ class _Vocabulary(Vocabulary):
         names = self.config.names
         if not names:
             files = (part.root / file for part in self.parts for file in part.labels)
-            highest = max((_keys(Table(file)).max(initial=-1) for file in files), default=-1)
+            highest = max((_keys(NumberRows(file)).max(initial=-1) for file in files), default=-1)
             names = {key: str(key) for key in range(highest + 1)}
         return Classes(tuple(names.values()), tuple(names))
 
-    def labels(self, table: Table) -> NDArray[np.int64]:
+    def labels(self, table: NumberRows) -> NDArray[np.int64]:
         keys = _keys(table).tolist()
         labels = np.array([self._positions.get(key, -1) for key in keys], np.int64)
         if (row := first_true(labels < 0)) is not None:
@@ -64,19 +64,19 @@ class YoloSplit(PairedSplit):
     def read_labels(self, source: str | None, size: tuple[int, int], problems: Problems) -> Labels:
         if source is None:
             return Labels(np.zeros((0, 4)), np.zeros(0, np.int64), str)
-        table = Table(self.root / source)
+        table = NumberRows(self.root / source)
         labels = self.vocabulary.labels(table)
         xyxy = _pixels(_corners(table, self.vocabulary.config.pose), np.array(size * 2))
         return Labels(xyxy, labels, table.place)
 
 
-def find_configured(tree: Tree) -> Found | None:
+def find_configured(tree: Tree) -> FoundDataset | None:
     """A data set whose YAML file lists its splits."""
     file = yolo_config.find_yaml(tree)
     return find_file(file) if file else None
 
 
-def find_file(file: Path) -> Found | None:
+def find_file(file: Path) -> FoundDataset | None:
     config = yolo_config.read_yaml(file)
     parts = config.locate_splits()
     if not any(part.labels for part in parts.values()):
@@ -85,7 +85,7 @@ def find_file(file: Path) -> Found | None:
     return _found(config, labelled(parts) | unfound)
 
 
-def find(tree: Tree) -> Found | None:
+def find(tree: Tree) -> FoundDataset | None:
     """A data set whose folders are its splits."""
     parts = tree.parts(".txt")
     if not any(part.labels for part in parts.values()):
@@ -93,13 +93,13 @@ def find(tree: Tree) -> Found | None:
     return _found(yolo_config.find_names(tree), labelled(parts))
 
 
-def _found(config: Config, parts: dict[str, Part]) -> Found:
+def _found(config: Config, parts: dict[str, Part]) -> FoundDataset:
     vocabulary = _Vocabulary(config, list(parts.values()))
     splits = {name: YoloSplit(name, part, vocabulary) for name, part in parts.items()}
-    return Found("yolo", vocabulary, splits)
+    return FoundDataset("yolo", vocabulary, splits)
 
 
-def _keys(table: Table) -> NDArray[np.int64]:
+def _keys(table: NumberRows) -> NDArray[np.int64]:
     keys = table.values[table.starts]
     if (row := first_true(keys != keys.round().clip(0, MAX_CLASSES - 1))) is not None:
         raise UserError(
@@ -109,7 +109,7 @@ def _keys(table: Table) -> NDArray[np.int64]:
     return keys.astype(np.int64)
 
 
-def _corners(table: Table, pose: bool) -> NDArray[np.float64]:
+def _corners(table: NumberRows, pose: bool) -> NDArray[np.float64]:
     """(N, 4) as fractions. With `pose`, what follows a box is key points, and is passed over."""
     widths = table.widths.clip(max=5) if pose else table.widths
     if (row := first_true((widths < 5) | (widths % 2 == 0))) is not None:

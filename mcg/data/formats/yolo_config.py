@@ -9,7 +9,6 @@ from typing import Any
 
 import yaml
 
-from mcg.console import notice
 from mcg.data.formats.base import distinct
 from mcg.data.formats.layout import (
     IMAGE_FOLDERS,
@@ -23,10 +22,11 @@ from mcg.data.formats.layout import (
     split_of,
 )
 from mcg.data.formats.text import begins_like, read_bytes, read_lines, whole_number
-from mcg.data.images import IMAGE_SUFFIXES
-from mcg.data.limits import MAX_CLASSES
-from mcg.data.walk import suffix_of, walk
 from mcg.errors import UserError
+from mcg.images.decode import IMAGE_SUFFIXES
+from mcg.runtime.console import notice
+from mcg.runtime.limits import MAX_CLASSES
+from mcg.runtime.walk import suffix_of, walk
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _USUAL_NAMES = ("data.yaml", "dataset.yaml")

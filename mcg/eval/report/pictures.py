@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from mcg.data.images import load_image
 from mcg.data.sample import Sample
 from mcg.errors import UserError
 from mcg.eval.summary import Evaluation
-from mcg.eval.tables import Found, Objects, to_xywh
+from mcg.eval.tables import Found, Objects
+from mcg.geometry.boxes import xyxy_to_xywh
+from mcg.images.decode import load_image
 
 LONGEST_SIDE = 1600
 JPEG_QUALITY = 80
@@ -25,7 +26,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class View:
+class Verdict:
     """What one detector made of an image."""
 
     detector: str
@@ -41,7 +42,7 @@ class Picture:
     height: int
     jpeg_base64: str
     ignored_xywh: list[list[float]]
-    views: list[View]
+    views: list[Verdict]
 
 
 def picture(samples: Sequence[Sample], image: int, evaluations: Sequence[Evaluation]) -> Picture:
@@ -51,7 +52,7 @@ def picture(samples: Sequence[Sample], image: int, evaluations: Sequence[Evaluat
         sample.width,
         sample.height,
         base64.b64encode(_jpeg(sample)).decode(),
-        to_xywh(sample.ignored_xyxy).tolist(),
+        xyxy_to_xywh(sample.ignored_xyxy).tolist(),
         [_view(one, image) for one in evaluations],
     )
 
@@ -69,7 +70,7 @@ def _jpeg(sample: Sample) -> bytes:
     return jpeg.getvalue()
 
 
-def _view(evaluation: Evaluation, image: int) -> View:
+def _view(evaluation: Evaluation, image: int) -> Verdict:
     def marks(boxes: Found | Objects) -> list[Mark]:
         boxes = boxes[boxes.rows_of(image)]
         labels = [evaluation.scores.per_class[k].name for k in boxes.labels]
@@ -78,6 +79,6 @@ def _view(evaluation: Evaluation, image: int) -> View:
         return list(map(Mark, boxes.xywh.round(1).tolist(), labels))
 
     seen = evaluation.scores.diagnosis
-    return View(
+    return Verdict(
         evaluation.setting.detector, marks(seen.hits), marks(seen.misses), marks(seen.false_alarms)
     )

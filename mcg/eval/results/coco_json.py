@@ -9,7 +9,8 @@ import numpy as np
 
 from mcg.data.formats.coco import read_json
 from mcg.data.formats.text import numbers
-from mcg.data.sample import Classes, Sample
+from mcg.data.sample import Sample
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.eval.results.rows import ImageNames, Rows
 

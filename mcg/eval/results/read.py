@@ -5,18 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from mcg.console import notice
-from mcg.data.detections import Detections
 from mcg.data.formats import visdrone
-from mcg.data.sample import Classes, Sample
-from mcg.data.walk import suffix_of, walk
+from mcg.data.sample import Sample
+from mcg.detections import Detections
+from mcg.detections.classes import Classes
+from mcg.detections.write import COCO_FILE
 from mcg.errors import UserError
 from mcg.eval.classes import check_classes
 from mcg.eval.results.coco_json import read_coco
 from mcg.eval.results.rows import Rows
 from mcg.eval.results.text import read_text
-from mcg.eval.results.write import COCO_FILE
-from mcg.eval.tables import Floats, Ints, to_xyxy
+from mcg.eval.tables import Floats, Ints
+from mcg.geometry.boxes import xywh_to_xyxy
+from mcg.runtime.console import notice
+from mcg.runtime.walk import suffix_of, walk
 
 _ENOUGH_ROWS = 20  # for a pattern that all rows share to be no accident
 
@@ -41,7 +43,7 @@ def read_results(
     else:
         ids = rows.ids + id_offset
         own = _with_unscored_categories(path, classes, ids, rows.scores)
-    found = Detections(to_xyxy(rows.xywh), rows.scores, _labels(rows, ids, own), own)
+    found = Detections(xywh_to_xyxy(rows.xywh), rows.scores, _labels(rows, ids, own), own)
 
     order = np.lexsort((-rows.scores, rows.images))
     counts = np.bincount(rows.images, minlength=len(samples))

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from mcg.data.images import IMAGE_SUFFIXES
-from mcg.data.sample import Classes, Sample
-from mcg.data.walk import suffix_of
+from mcg.data.sample import Sample
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.eval.tables import Floats, Ints
+from mcg.images.decode import IMAGE_SUFFIXES
+from mcg.runtime.walk import suffix_of
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mcg.console import notice
-from mcg.data.formats.table import Table, first_true
+from mcg.data.formats.table import NumberRows, first_true
 from mcg.data.sample import Sample
 from mcg.errors import UserError
 from mcg.eval.results.rows import ImageNames, Rows
 from mcg.eval.tables import Floats
+from mcg.runtime.console import notice
 
 VISDRONE, YOLO = 8, 6  # values in a row
 _COLUMNS = {
@@ -44,7 +44,7 @@ def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial
 
     def place(row: int) -> str:
         # Read again, so that a place need not be kept for every row.
-        return Table(paths[images[row]]).place(int((images[:row] == images[row]).sum()))
+        return NumberRows(paths[images[row]]).place(int((images[:row] == images[row]).sum()))
 
     if not is_yolo:
         return Rows(images, table[:, :4], table[:, 4], table[:, 5], place)
@@ -84,7 +84,7 @@ def _read(paths: list[Path]) -> tuple[Floats, list[int]]:
     """All rows as one table, and how many each file gave. The first row sets the format."""
     values, counts = [], []
     width = 0
-    for table in map(Table, paths):
+    for table in map(NumberRows, paths):
         if not width and len(table.widths):
             width = int(table.widths[0])
             if width not in _COLUMNS:

@@ -1,0 +1,1 @@
+"""The order and augmentation of training images."""

@@ -1,0 +1,88 @@
+"""What a detector finds in one image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from mcg.detections.classes import Classes
+from mcg.images.decode import load_image
+from mcg.images.draw import class_colour, draw_boxes
+from mcg.runtime.extras import needs_extra
+
+if TYPE_CHECKING:
+    import supervision
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Detections:
+    """Boxes in pixels of the original upright image, best score first."""
+
+    xyxy: NDArray[np.floating]  # (N, 4)
+    scores: NDArray[np.floating]  # (N,)
+    labels: NDArray[np.int64]  # (N,) positions in `classes`
+    classes: Classes
+    tracks: NDArray[np.int64] | None = None  # (N,) identities from 1, in a tracked video
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, keep: Any) -> "Detections":
+        """Select by a position, a slice, a mask or an array of positions."""
+        keep = [keep] if isinstance(keep, int | np.integer) else keep
+        tracks = None if self.tracks is None else self.tracks[keep]
+        return Detections(
+            self.xyxy[keep], self.scores[keep], self.labels[keep], self.classes, tracks
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes.names[label] for label in self.labels]
+
+    def draw(self, image: "str | Path | bytes | Image.Image | np.ndarray | Tensor") -> Image.Image:
+        """A copy of the image with the boxes, coloured by class, or by track if they have any."""
+        if isinstance(image, str | Path | bytes):
+            image = load_image(image if isinstance(image, bytes) else Path(image))
+        elif not isinstance(image, Image.Image):
+            from mcg.images.pixels import to_tensor  # not above, since scoring runs without torch
+
+            image = Image.fromarray(to_tensor(image).permute(1, 2, 0).cpu().numpy())
+        if self.tracks is None:
+            return draw_boxes(image, self.xyxy, self.labels, self.classes.names, self.scores)
+        tracks = self.tracks.tolist()
+        names, colours = list(map(str, tracks)), list(map(class_colour, tracks))
+        return draw_boxes(image, self.xyxy, range(len(self)), names, colours=colours, legend=False)
+
+    def to_numpy(self) -> NDArray[np.float32]:
+        """(N, 6): left, top, right, bottom, score and label."""
+        return np.column_stack([self.xyxy, self.scores, self.labels]).astype(np.float32)
+
+    def to_coco(self, image_id: int | str) -> list[dict[str, Any]]:
+        """Entries of a COCO results file, with the class ids of the training data."""
+        return [
+            {
+                "image_id": image_id,
+                "category_id": self.classes.ids[label],
+                "bbox": [left, top, right - left, bottom - top],
+                "score": score,
+            }
+            for (left, top, right, bottom), score, label in zip(
+                self.xyxy.tolist(), self.scores.tolist(), self.labels.tolist(), strict=True
+            )
+        ]
+
+    def to_supervision(self) -> "supervision.Detections":
+        with needs_extra("track"):
+            import supervision
+
+        return supervision.Detections(
+            self.xyxy,
+            confidence=self.scores,
+            class_id=self.labels,
+            tracker_id=self.tracks,
+            data={"class_name": np.array(self.names, str)},
+        )

@@ -1,0 +1,1 @@
+"""Boxes and sizes, with each conversion written once."""

@@ -1,0 +1,46 @@
+"""Images as (3, H, W) uint8 tensors, resized the same way in training and prediction."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from mcg.errors import UserError
+from mcg.images.decode import to_rgb
+
+GREY = 114  # fills what an image leaves of an input
+
+
+def to_tensor(image: Image.Image | np.ndarray | Tensor) -> Tensor:
+    """A copy. Arrays are (H, W, C) and tensors (C, H, W), unless only the other fits."""
+    if isinstance(image, Image.Image):
+        return torch.from_numpy(np.array(to_rgb(image))).permute(2, 0, 1)
+    is_array = isinstance(image, np.ndarray)
+    pixels = torch.from_numpy(image.copy()) if isinstance(image, np.ndarray) else image.detach()
+    if pixels.dim() == 2:
+        pixels = pixels[None]
+    elif pixels.dim() == 3:
+        first, last = (side in (1, 3, 4) for side in pixels.shape[::2])
+        pixels = pixels.permute(2, 0, 1) if last and (is_array or not first) else pixels
+    if pixels.dim() != 3 or len(pixels) not in (1, 3, 4) or pixels.numel() == 0:
+        raise UserError(f"shape {tuple(image.shape)}: expected a grey, RGB or RGBA image.")
+    if pixels.is_floating_point() and pixels.min() >= 0 and pixels.max() <= 1:
+        pixels = (pixels * 255).round().to(torch.uint8)
+    if pixels.dtype != torch.uint8:
+        raise UserError(f"{image.dtype} pixels: expected uint8, or floats from 0 to 1.")
+    return (pixels if is_array else pixels.clone())[:3].expand(3, -1, -1)
+
+
+def resize(pixels: Tensor, height: int, width: int) -> Tensor:
+    """One image or a batch. Bilinear with antialiasing, so that no small object is skipped over."""
+    if pixels.shape[-2:] == (height, width):
+        return pixels
+    if pixels.dim() == 3:
+        return resize(pixels[None], height, width)[0]
+    interpolate = partial(F.interpolate, size=(height, width), mode="bilinear", antialias=True)
+    if pixels.is_cpu:  # only the CPU resizes bytes directly
+        return interpolate(pixels.contiguous(memory_format=torch.channels_last))
+    return interpolate(pixels.float()).round_().to(torch.uint8)

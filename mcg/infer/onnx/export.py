@@ -1,0 +1,148 @@
+"""Writes a model as ONNX, from pixels to ranked boxes, and checks the file against the model."""
+
+import json
+import logging
+import warnings
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mcg.data.scenes import scene
+from mcg.errors import UserError
+from mcg.files import atomic_file
+from mcg.infer.onnx.exported import CARD, INPUT, OUTPUTS, Exported
+from mcg.infer.outputs import best_classes, ranked_boxes
+from mcg.model.backbone import DeformableConv
+from mcg.model.selection import rows_of
+from mcg.model.weights import FORMAT, Weights
+from mcg.ops import reference_ops
+from mcg.runtime.extras import needs_extra
+
+with needs_extra("onnx"):
+    import onnx
+    import onnxscript  # noqa: F401  (torch's exporter imports it late)
+
+OPSET = 19  # the first with DeformConv
+BOX_TOLERANCE, SCORE_TOLERANCE = 1e-3, 1e-2  # the first is a share of the image's side
+AGREEING = 0.9  # of an image's queries
+
+
+class EndToEnd(nn.Module):
+    """(B, H, W, 3) uint8 RGB, of any size, to the `OUTPUTS`."""
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        self.model, self.size = deepcopy(weights.model).cpu(), weights.size
+        self.eval()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        predictions = self.model(stretch(images, self.size.height, self.size.width))
+        ranked = best_classes(predictions.logits)
+        xyxy, scores, labels = ranked_boxes(predictions, ranked)
+        sides = torch.stack([torch.scalar_tensor(images.shape[axis]) for axis in (2, 1, 2, 1)])
+        logits = rows_of(predictions.logits, ranked.queries)
+        return xyxy * sides, scores, labels, logits
+
+
+def stretch(images: Tensor, height: int, width: int) -> Tensor:
+    """`pixels.resize` as two matrix products, as runtimes need not support Resize's antialiasing.
+
+    Returns (B, 3, height, width), from 0 to 1.
+    """
+    planes = images.float().permute(0, 3, 1, 2)
+    return _filters(images.shape[1], height) @ (planes @ _filters(images.shape[2], width).T) / 255
+
+
+def _filters(inputs: int, outputs: int) -> Tensor:
+    step = torch.scalar_tensor(inputs) / outputs
+    distance = (torch.arange(outputs)[:, None] + 0.5) * step - (torch.arange(inputs) + 0.5)
+    weights = (1 - distance.abs() / step.clamp(min=1)).relu()
+    return weights / weights.sum(1, keepdim=True)
+
+
+class _StandardDeformableConv(DeformableConv):
+    def __init__(self, plain: DeformableConv) -> None:
+        self.__dict__ = plain.__dict__  # takes over its layers
+
+    def forward(self, x: Tensor) -> Tensor:
+        offset, mask = self.sampler(x).split([18, 9], 1)
+        inputs = x, self.conv.weight, offset, self.conv.bias, mask.sigmoid()
+        window: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}
+        return self.norm(
+            torch.onnx.ops.symbolic(
+                "DeformConv", inputs, window, dtype=x.dtype, shape=x.shape, version=OPSET
+            )
+        )
+
+
+def export(weights: Weights, out: Path) -> float:
+    """Write the new file `out`. Returns the check's median difference between boxes, in pixels."""
+    if out.suffix != ".onnx":
+        raise UserError(f"{out}: the name must end in .onnx.")
+    if out.exists():
+        raise UserError(f"{out}: already exists. Name a new file.")
+    with atomic_file(out) as scratch:
+        model = _traced(weights)
+        card = {"format_version": FORMAT.version, **weights.header()}
+        metadata = {"class_names": json.dumps(weights.class_names), CARD: json.dumps(card)}
+        onnx.helper.set_model_props(model, metadata)
+        onnx.checker.check_model(model)
+        scratch.write_bytes(model.SerializeToString())
+        return check(Exported.load(scratch), weights)
+
+
+def _traced(weights: Weights) -> onnx.ModelProto:
+    whole = EndToEnd(weights)
+    for name, module in list(whole.named_modules()):
+        if isinstance(module, DeformableConv):
+            whole.set_submodule(name, _StandardDeformableConv(module))
+    axes = {axis: torch.export.Dim(name) for axis, name in enumerate(["batch", "height", "width"])}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with reference_ops(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            whole,
+            (torch.zeros(2, 45, 70, 3, dtype=torch.uint8),),
+            input_names=[INPUT],
+            output_names=OUTPUTS,
+            opset_version=OPSET,
+            dynamic_shapes=(axes,),
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    return model
+
+
+@torch.no_grad()
+def check(exported: Exported, weights: Weights) -> float:
+    """Compare the two on generated scenes, at batch and image sizes that tracing did not see."""
+    whole, rng, shares, differences = EndToEnd(weights), np.random.default_rng(0), [], []
+    own = weights.size.width, weights.size.height
+    for batch, size in (1, own), (1, own), (3, (811, 457)):
+        images = torch.from_numpy(np.array([scene(rng)[0].resize(size) for _ in range(batch)]))
+        ours, theirs, sides = whole(images), exported.outputs(images), torch.tensor(size * 2)
+        boxes = torch.cdist(ours[0] / sides, theirs[0] / sides, torch.inf)
+        scores = torch.cdist(_scores(*ours[1:]), _scores(*theirs[1:]), torch.inf)
+        same = (boxes <= BOX_TOLERANCE) & (scores <= SCORE_TOLERANCE)
+        shares += same.any(2).float().mean(1).tolist()
+        differences.append(boxes.amin(2).flatten() * max(size))
+    # Where tokens nearly tie, rounding decides which become queries, and attention spreads that to
+    # the rest. So one image may differ; a fault shows in two.
+    if sorted(shares)[1] < AGREEING:
+        raise UserError(
+            f"onnxruntime gives only {np.mean(shares):.0%} of the model's boxes from the exported "
+            "file, so it is not kept."
+        )
+    return float(torch.cat(differences).median())
+
+
+def _scores(scores: Tensor, labels: Tensor, logits: Tensor) -> Tensor:
+    """Classes may tie, so a label is checked through its score."""
+    of_label = logits.gather(2, labels[..., None]).sigmoid()
+    return torch.cat([scores[..., None], of_label, logits.sigmoid()], 2)

@@ -1,0 +1,1 @@
+"""Cutting large frames into tiles, and joining what those show."""

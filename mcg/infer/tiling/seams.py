@@ -1,0 +1,135 @@
+"""Joins what overlapping tiles and a pass over the whole frame found.
+
+Two boxes from different views are one object if they agree in the area that both views show. Boxes
+of one view are never joined: the model gives each object once, and objects do overlap.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcg.detections import Detections
+from mcg.infer.tiling.frames import View
+from mcg.infer.tiling.tiles import OVERLAP
+
+EDGE = 0.02  # a box within this share of a tile's side from a seam may be cut by it
+SAME = 0.5  # the IoU from which two boxes agree
+TRUSTED = 0.5  # a box with less than this share of its object's best score does not shape it
+
+Floats = NDArray[np.floating]
+
+
+class Seen(NamedTuple):
+    """What one view found, in the frame's pixels."""
+
+    window: Floats  # xyxy
+    found: Detections
+
+    def clipped(self) -> "Seen":
+        """Without what lies outside the window."""
+        xyxy = self.found.xyxy
+        inside = ((xyxy[:, :2] <= self.window[2:]) & (xyxy[:, 2:] >= self.window[:2])).all(1)
+        return Seen(self.window, replace(self.found, xyxy=_within(xyxy, self.window))[inside])
+
+
+def by_frame(seen: Iterable[tuple[View, Detections]], least: float) -> Iterator[Detections]:
+    """Joins each frame's views, and keeps what scores `least` or more."""
+    views: list[Seen] = []
+    for view, found in seen:
+        if views or not view.last:  # a weaker piece may complete a box
+            views.append(Seen(view.window, found[found.scores >= TRUSTED * least]))
+        if view.last:
+            found, views = merge(views[1:], views[0]) if views else found, []
+            found = Seen(view.frame, found[found.scores >= least]).clipped().found
+            yield replace(found, xyxy=found.xyxy.astype(np.float32))
+
+
+def merge(tiles: Sequence[Seen], whole: Seen) -> Detections:
+    """Each object once, best first."""
+    # An object that fits in the overlap is whole in some tile, which sees it better.
+    overlap = OVERLAP * _sides(tiles[0].window)
+    views = [Seen(whole.window, whole.found[(_sides(whole.found.xyxy) > overlap).any(1)])]
+    for tile in tiles:
+        sliver = _cut(tile, whole.window) & (_sides(tile.found.xyxy) < 0.75 * overlap)
+        views.append(Seen(tile.window, tile.found[~sliver.any(1)]))
+    xyxy, scores, labels = (
+        np.concatenate([getattr(view.found, field) for view in views])
+        for field in ("xyxy", "scores", "labels")
+    )
+    cut = np.concatenate([_cut(view, whole.window).any(1) for view in views])
+    coarse = np.arange(len(scores)) < len(views[0].found)
+
+    objects = _objects(views)
+    best = np.zeros_like(scores)
+    np.maximum.at(best, objects, scores)
+    doubted = scores < TRUSTED * best[objects]
+    # An object takes the box of a tile that holds it whole, or else the whole frame's...
+    order = np.lexsort((-scores, coarse, cut, doubted, objects))
+    names, first = np.unique(objects[order], return_index=True)
+    leaders = order[first]
+    # ...or else the bounds of its pieces.
+    bounds = np.tile(np.array([np.inf, np.inf, -np.inf, -np.inf], xyxy.dtype), (len(scores), 1))
+    np.minimum.at(bounds[:, :2], objects[~doubted], xyxy[~doubted, :2])
+    np.maximum.at(bounds[:, 2:], objects[~doubted], xyxy[~doubted, 2:])
+    boxes = np.where(cut[leaders, None], bounds[names], xyxy[leaders])
+    merged = Detections(boxes, best[names], labels[leaders], whole.found.classes)
+    return merged[np.argsort(-merged.scores, kind="stable")]
+
+
+def _objects(views: Sequence[Seen]) -> NDArray[np.int64]:
+    """A number for each box's object. The strongest links are made first."""
+    homes = [number for number, view in enumerate(views) for _ in range(len(view.found))]
+    objects = list(range(len(homes)))
+    members = [{home: box} for box, home in enumerate(homes)]  # of each object, by view
+    for _, first, second in sorted(_links(views), reverse=True):
+        ours, theirs = members[objects[first]], members[objects[second]]
+        if ours.keys().isdisjoint(theirs):
+            ours.update(theirs)
+            for box in theirs.values():
+                objects[box] = objects[first]
+    return np.array(objects, np.int64)
+
+
+def _links(views: Sequence[Seen]) -> Iterator[tuple[float, int, int]]:
+    """The strength and the two numbers of each pair of boxes that agree."""
+    starts = np.cumsum([0, *(len(view.found) for view in views)])
+    windows = np.array([view.window for view in views])
+    for i, view in enumerate(views):
+        shared = _within(windows[:i], view.window)
+        for j in np.flatnonzero(_areas(shared)).tolist():
+            ours, theirs = view.found, views[j].found
+            a, b = _within(ours.xyxy, shared[j]), _within(theirs.xyxy, shared[j])
+            rows, columns = np.flatnonzero(_areas(a)), np.flatnonzero(_areas(b))
+            a, b = a[rows, None], b[None, columns]
+            both = _areas(_within(a, b))
+            iou = both / (_areas(a) + _areas(b) - both)
+            pairs = np.nonzero(iou >= SAME)
+            rows, columns = rows[pairs[0]], columns[pairs[1]]
+            # Views may disagree on a class, above all where one sees only a piece.
+            kinship = np.where(ours.labels[rows] == theirs.labels[columns], 1, 0.5)
+            strength = iou[pairs] * ours.scores[rows] * theirs.scores[columns] * kinship
+            yield from zip(strength.tolist(), starts[i] + rows, starts[j] + columns, strict=True)
+
+
+def _cut(view: Seen, frame: Floats) -> NDArray[np.bool_]:
+    """(N, 2): whether each box ends at a seam, along x and along y."""
+    seams = np.concatenate([view.window[:2] > frame[:2], view.window[2:] < frame[2:]])
+    near = abs(view.found.xyxy - view.window) < EDGE * np.tile(_sides(view.window), 2)
+    ends = near & seams
+    return ends[:, :2] | ends[:, 2:]
+
+
+def _within(xyxy: Floats, window: Floats) -> Floats:
+    low, high = window[..., [0, 1, 0, 1]], window[..., [2, 3, 2, 3]]
+    return np.minimum(np.maximum(xyxy, low), high)
+
+
+def _sides(xyxy: Floats) -> Floats:
+    return xyxy[..., 2:] - xyxy[..., :2]
+
+
+def _areas(xyxy: Floats) -> Floats:
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])

@@ -1,0 +1,5 @@
+"""The model's fast forms."""
+
+from mcg.model.folding.rules import fold
+
+__all__ = ["fold"]

@@ -1,0 +1,1 @@
+"""Devices, threads, the console and limits: what every other package stands on."""

@@ -1,0 +1,1 @@
+"""Ranks, the engines that join them, and synchronised batch norm."""
