@@ -5,18 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mcg import ops
+    from mcg.api.evaluation import compare, evaluate
     from mcg.detections import Detections
     from mcg.infer.detector import Detector
     from mcg.model.rtdetr import build_model
 
 __version__ = "0.2.0"
-__all__ = ["Detections", "Detector", "build_model", "ops"]
+__all__ = ["Detections", "Detector", "build_model", "compare", "evaluate", "ops"]
 
 # Resolved on first use, so that the command line starts without importing torch.
 _HOMES = {
     "Detections": "mcg.detections",
     "Detector": "mcg.infer.detector",
     "build_model": "mcg.model.rtdetr",
+    "compare": "mcg.api.evaluation",
+    "evaluate": "mcg.api.evaluation",
 }
 
 

@@ -1,16 +1,8 @@
-from contextlib import nullcontext
 from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from mcg.allocator import keep_freed_memory
-from mcg.errors import UserError
-from mcg.files import atomic_folder
-from mcg.runtime.console import notice, track
-
-if TYPE_CHECKING:
-    from mcg.eval.benchmark import Benchmark
-    from mcg.eval.summary import Evaluation
+from mcg.runtime.console import notice
 
 
 def run(
@@ -46,81 +38,27 @@ def run(
         engine: What computes the coco protocol. Both give the same numbers; pycocotools is slow.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
-    from mcg.eval.benchmark import Benchmark
+    from mcg.api.evaluation import evaluate
     from mcg.eval.summary import class_table, metrics_table, print_tables
 
-    if (weights is None) == (results is None):
-        raise UserError("give either --weights or --results.")
-    if results and tile is not None:
-        raise UserError("--tile goes with --weights.")
-    check_paths([path for path in (weights, results) if path])
-    data = unseen_part(data, split, [weights] if weights else [])
-    with atomic_folder(out) if out else nullcontext() as scratch:
-        benchmark = Benchmark(data, split, protocol, engine)
-        if weights:
-            evaluation = evaluate_weights(benchmark, weights, str(weights), size, device, tile)
-        else:
-            assert results
-            evaluation = benchmark.of_results(results, str(results), size, id_offset, allow_missing)
-        if scratch:
-            from mcg.eval.report import write_report
-
-            page = write_report(scratch, evaluation.scores, benchmark.split, evaluation.setting)
+    evaluation = evaluate(
+        data,
+        weights,
+        results=results,
+        split=split,
+        protocol=protocol,
+        size=size,
+        tile=tile,
+        out=out,
+        id_offset=id_offset,
+        allow_missing=allow_missing,
+        engine=engine,
+        device=device,
+    )
     if json:
         print(dumps(evaluation.to_json()))
     else:
         tables = [metrics_table(evaluation.scores), class_table(evaluation.scores)]
         print_tables(f"{evaluation.setting.detector}: {evaluation.caption}", tables)
     if out:
-        notice(f"Report: {out / page.name}")
-
-
-def check_paths(paths: list[Path]) -> None:
-    """Before the seconds that labels and torch take to load, or the minutes of inference."""
-    for path in paths:
-        if not path.expanduser().exists():
-            raise UserError(f"{path}: no such file or folder.")
-
-
-def unseen_part(data: str, split: str, weights: list[Path]) -> str:
-    """`data`, unless it has no val and one of the runs trained on it: then what that held out."""
-    from mcg.data.dataset import open_dataset
-    from mcg.data.formats.layout import split_name
-
-    if split_name(split) != "val" or not weights or "val" in (dataset := open_dataset(data)).splits:
-        return data
-
-    from mcg.train.run_folder import RunFolder
-
-    paths = [path.expanduser().resolve() for path in weights]
-    runs = [path if path.is_dir() else path.parent for path in paths]
-    held = [shards for run in runs if (shards := RunFolder(run).held_out_from(dataset))]
-    if not held:
-        return data
-    parts = (tuple(sample.name for sample in open_dataset(shards).split("val")) for shards in held)
-    if len(held) > 1 and len(set(parts)) > 1:
-        raise UserError(f"{data}: these runs held out different images. Score each by itself.")
-    notice(f"{data} has no validation split: scoring the images that training held out.")
-    return str(held[0])
-
-
-def evaluate_weights(
-    benchmark: "Benchmark",
-    weights: Path,
-    name: str,
-    size: str | None,
-    device: str | None,
-    tile: int | None = None,
-) -> "Evaluation":
-    from mcg.eval.classes import check_classes
-    from mcg.geometry.size import Size
-
-    at = Size.parse(size) if size else None
-
-    from mcg.infer.detector import Detector  # imports torch
-
-    keep_freed_memory()
-    detector = Detector.load(weights, at, device, tile)
-    check_classes(str(weights), detector.classes, benchmark.classes, benchmark.labels)
-    found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
-    return benchmark.of_detections(list(found), name, detector.setting)
+        notice(f"Report: {out / 'report.html'}")

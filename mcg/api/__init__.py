@@ -1,0 +1,1 @@
+"""The calls behind `mcg train`, `eval`, `compare` and `export`. `mcg` exports them."""

@@ -1,0 +1,194 @@
+"""Scoring weights and results files. Only weights import torch."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from mcg.allocator import keep_freed_memory
+from mcg.data.dataset import open_dataset
+from mcg.data.formats.layout import split_name
+from mcg.errors import UserError
+from mcg.eval.benchmark import Benchmark
+from mcg.eval.classes import check_classes
+from mcg.eval.score import Engine, Protocol
+from mcg.eval.summary import Evaluation
+from mcg.files import atomic_folder
+from mcg.geometry.size import Size
+from mcg.model.hub import locate
+from mcg.runtime.console import notice, track
+
+if TYPE_CHECKING:
+    from mcg.infer.detector import Detector
+
+T = TypeVar("T")
+
+
+def evaluate(
+    data: Path | str,
+    weights: "Path | str | Detector | None" = None,
+    *,
+    results: Path | str | None = None,
+    split: str = "val",
+    protocol: Protocol = "coco",
+    size: str | int | None = None,
+    tile: int | None = None,
+    out: Path | str | None = None,
+    id_offset: int = 0,
+    allow_missing: bool = False,
+    engine: Engine = "numpy",
+    device: str | None = None,
+) -> Evaluation:
+    """Score a model, or any detector's results, against labelled images, as `mcg eval` does.
+
+    Args:
+        data: A folder or URL of shards, or a data set in any supported format.
+        weights: A run folder, weights file, ONNX file or Hub name, or a loaded `Detector`.
+        results: A folder of VisDrone or YOLO text files, or a COCO JSON file.
+        split: The split to score.
+        protocol: COCO's twelve metrics, or the seven of the VisDrone challenge's toolkit.
+        size: The input size, N or HxW. Weights run at it; results are labelled with it.
+        tile: Run weights on overlapping tiles of this side too; 0 for none.
+        out: A new folder for report.html and scores.json.
+        id_offset: Added to the results' class ids.
+        allow_missing: Score an image that has no results file as one with no detections.
+        engine: What computes the coco protocol.
+        device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
+    """
+    source = results if weights is None else weights
+    if source is None or (weights is not None and results is not None):
+        raise UserError("give either --weights or --results.")
+    if results and tile is not None:
+        raise UserError("--tile goes with --weights.")
+    if isinstance(source, Path | str):
+        path = _existing(source) if results else locate(source)
+        data = unseen_part(data, split, [] if results else [path])
+    elif (size, tile, device) != (None, None, None):
+        raise UserError("a Detector has its size, tile and device. Give them to Detector.load.")
+
+    with atomic_folder(Path(out)) if out else nullcontext() as scratch:
+        benchmark = Benchmark(data, split, protocol, engine)
+        if not isinstance(source, Path | str):
+            evaluation = evaluate_detector(benchmark, source, "the detector")
+        elif results:
+            label = str(size) if size else None
+            evaluation = benchmark.of_results(path, str(source), label, id_offset, allow_missing)
+        else:
+            evaluation = evaluate_weights(benchmark, path, str(source), size, device, tile)
+        if scratch:
+            from mcg.eval.report import write_report
+
+            write_report(scratch, evaluation.scores, benchmark.split, evaluation.setting)
+    return evaluation
+
+
+def compare(
+    data: Path | str,
+    detectors: Sequence[Path | str],
+    *,
+    split: str = "val",
+    protocol: Protocol = "coco",
+    names: Sequence[str] = (),
+    sizes: Sequence[str | int] = (),
+    out: Path | str | None = None,
+    id_offsets: Sequence[int] = (),
+    allow_missing: bool = False,
+    device: str | None = None,
+) -> list[Evaluation]:
+    """Score several detectors on the same images, as `mcg compare` does.
+
+    Args:
+        data: A folder or URL of shards, or a data set in any supported format.
+        detectors: Results files or folders, run folders, weights files or Hub names.
+        split: The split to score.
+        protocol: COCO's twelve metrics, or the seven of the VisDrone challenge's toolkit.
+        names: What to call each detector instead of its path.
+        sizes: The input size, as in `evaluate`: one for all, or one for each.
+        out: A new folder for report.html and scores.json.
+        id_offsets: Added to the results' class ids: one for all, or one for each.
+        allow_missing: Score an image that has no results file as one with no detections.
+        device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
+    """
+    from mcg.eval.report import write_comparison
+
+    count = len(detectors)
+    if not count:
+        raise UserError("name the results or weights to compare.")
+    if names and len(names) != count:
+        raise UserError(f"give --name once for each of the {count} detectors.")
+    names = names or [str(detector) for detector in detectors]
+    each_size = _for_each(count, "--size", [*map(str, sizes)] or [None])
+    offsets = _for_each(count, "--id-offset", id_offsets or [0])
+    paths = [locate(detector) for detector in detectors]
+    data = unseen_part(data, split, list(filter(_is_weights, paths)))
+
+    with atomic_folder(Path(out)) if out else nullcontext() as scratch:
+        benchmark = Benchmark(data, split, protocol)
+        evaluations = [
+            evaluate_weights(benchmark, path, name, size, device)
+            if _is_weights(path)
+            else benchmark.of_results(path, name, size, offset, allow_missing)
+            for path, name, size, offset in zip(paths, names, each_size, offsets, strict=True)
+        ]
+        if scratch:
+            write_comparison(scratch, evaluations, benchmark.split)
+    return evaluations
+
+
+def unseen_part(data: Path | str, split: str, weights: list[Path]) -> Path | str:
+    """`data`, unless it has no val and one of the runs trained on it: then what that held out."""
+    if split_name(split) != "val" or not weights or "val" in (dataset := open_dataset(data)).splits:
+        return data
+
+    from mcg.train.run_folder import RunFolder
+
+    paths = [path.resolve() for path in weights]
+    runs = [path if path.is_dir() else path.parent for path in paths]
+    held = [shards for run in runs if (shards := RunFolder(run).held_out_from(dataset))]
+    if not held:
+        return data
+    parts = (tuple(sample.name for sample in open_dataset(shards).split("val")) for shards in held)
+    if len(held) > 1 and len(set(parts)) > 1:
+        raise UserError(f"{data}: these runs held out different images. Score each by itself.")
+    notice(f"{data} has no validation split: scoring the images that training held out.")
+    return held[0]
+
+
+def evaluate_weights(
+    benchmark: Benchmark,
+    weights: Path,
+    name: str,
+    size: str | int | None,
+    device: str | None,
+    tile: int | None = None,
+) -> Evaluation:
+    at = Size.parse(size) if size else None
+
+    from mcg.infer.detector import Detector  # imports torch
+
+    return evaluate_detector(benchmark, Detector.load(weights, at, device, tile), name)
+
+
+def evaluate_detector(benchmark: Benchmark, detector: "Detector", name: str) -> Evaluation:
+    """Every model that `evaluate` and `compare` score comes through here."""
+    keep_freed_memory()
+    check_classes(name, detector.classes, benchmark.classes, benchmark.labels)
+    found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
+    return benchmark.of_detections(list(found), name, detector.setting)
+
+
+def _existing(results: Path | str) -> Path:
+    """Checked before the seconds that labels take to load."""
+    if not (path := Path(results).expanduser()).exists():
+        raise UserError(f"{results}: no such file or folder.")
+    return path
+
+
+def _for_each(count: int, flag: str, values: Sequence[T]) -> list[T]:
+    if len(values) not in (1, count):
+        raise UserError(f"give {flag} once, or once for each of the {count} detectors.")
+    return list(values) * (count // len(values))
+
+
+def _is_weights(path: Path) -> bool:
+    return path.suffix in (".safetensors", ".onnx") or any(path.rglob("*.safetensors"))
