@@ -11,7 +11,8 @@ from mcg.model.folding import fold
 from mcg.model.heads import Predictions
 from mcg.model.rtdetr import RTDETR
 from mcg.runtime.console import notice
-from mcg.runtime.device import recording, side_stream
+from mcg.runtime.cuda_graph import capture
+from mcg.runtime.device import side_stream
 
 MOST_GRAPHS = 6  # batches are padded to a power of two, so this covers 1 to 32 at one size
 
@@ -62,22 +63,11 @@ class Runner:
 
 def _record(forward: Forward, static: Tensor) -> Forward | None:
     """`forward` as a graph, for batches up to the size of `static`. None if it cannot be one."""
-    graph, stream = torch.cuda.CUDAGraph(), side_stream(static.device, "recording")
+    stream = side_stream(static.device, "recording")
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         forward(static)  # libraries set themselves up, which a graph cannot record
-        try:
-            with recording(graph, stream):
-                outputs = forward(static)
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError as error:  # a swapped-in block may read values back, for one
-            notice(f"The model runs without CUDA graphs, more slowly: {error}")
-            return None
-
-    def replay(pixels: Tensor) -> Predictions:
-        static[: len(pixels)] = pixels
-        graph.replay()
-        return Predictions(*(tensor[: len(pixels)].clone() for tensor in outputs))
-
-    return replay
+        graph = capture(forward, [static], "The model")
+    if graph is None:
+        return None
+    return lambda pixels: Predictions(*(part[: len(pixels)].clone() for part in graph(pixels)))

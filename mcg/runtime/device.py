@@ -1,10 +1,10 @@
 """Which device to use, and what it does fast."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
@@ -34,27 +34,13 @@ def choose_device(name: str | None = None, index: int = 0) -> torch.device:
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 @cache
 def side_stream(device: torch.device, job: str) -> torch.cuda.Stream:
     """A stream for one job alone. Streams come from small pools, and callers' from the other."""
     return torch.cuda.Stream(device, priority=-1)
-
-
-@contextmanager
-def recording(
-    graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream, pool: Any = None
-) -> Iterator[None]:
-    """Records the block, while other threads go on with their own GPU work."""
-    # cuBLAS's workspace must come from this graph's own pool, or another graph's end would free it.
-    torch._C._cuda_clearCublasWorkspaces()
-    try:
-        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-            yield
-    finally:
-        torch._C._cuda_clearCublasWorkspaces()
 
 
 @cache
@@ -71,10 +57,15 @@ def run_ahead(
     pool: Executor | None = None,
 ) -> Iterator[R]:
     """A map whose threads each keep one item ahead. Their GPU work joins the caller's stream."""
-    stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+    if device.type != "cuda":
+        return parallel_map(function, items, threads, ahead=threads, pool=pool)
+    stream, caller = torch.cuda.current_stream(device), threading.current_thread()
 
     def run(item: T) -> R:
-        with nullcontext() if stream is None else torch.cuda.stream(stream):
+        # A new thread is on GPU 0, and going back to that GPU's stream would open a context there.
+        if threading.current_thread() is not caller:
+            torch.cuda.set_device(device)
+        with torch.cuda.device(device), torch.cuda.stream(stream):
             return function(item)
 
     return parallel_map(run, items, threads, ahead=threads, pool=pool)

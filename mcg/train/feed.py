@@ -9,13 +9,13 @@ import threading
 from collections.abc import Callable, Generator
 
 from torch.utils.data import DataLoader
-from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from mcg.data.batches import Batch, Batches, Request
 from mcg.data.loading.order import SampleOrder
 from mcg.data.split import Split
 from mcg.errors import UserError
 from mcg.runtime.console import notice
+from mcg.runtime.torch_private import kill_loader_workers
 from mcg.train.distributed.world import World
 from mcg.train.recipe import Recipe
 from mcg.train.stopping import SIGNALS
@@ -57,10 +57,7 @@ def feed(
             yield batch if isinstance(batch, UserError) else batch.to(world.device)
     finally:
         # A traceback would keep the workers alive, and they ignore the SIGTERM sent at exit.
-        if isinstance(batches, _MultiProcessingDataLoaderIter):
-            batches._shutdown_workers()
-            for worker in batches._workers:
-                worker.kill()
+        kill_loader_workers(batches)
 
 
 def _default_workers(batch_bytes: int) -> int:

@@ -91,7 +91,7 @@ class Trainer:
     def fastest_step(self) -> Step:
         """`step`, replayed from CUDA graphs where it can be. DeepSpeed reads values back."""
         if isinstance(self.engine, DdpEngine) and self.world.can_record_graphs:
-            return GraphedStep(self.step, on_failure=self.model.zero_grad)
+            return GraphedStep(self.step, self.world, on_failure=self.model.zero_grad)
         return self.step
 
     def _count(self, counts: Tensor) -> tuple[Tensor, Divisors]:

@@ -122,7 +122,7 @@ def test_training_step(race, device, images, size, peer):
         trainer = Trainer(build_model("mcg"), recipe, world)
         step = trainer.step
         if device == "cuda":
-            step = GraphedStep(step, on_failure=lambda: pytest.fail("recording failed"))
+            step = GraphedStep(step, world, on_failure=lambda: pytest.fail("recording failed"))
             for _ in range(EAGER_STEPS):
                 step(batch, schedule)
         if peer == "reference ops":

@@ -94,7 +94,7 @@ def test_a_step_that_is_not_finite_changes_nothing():
 def test_replayed_steps_are_eager_steps():
     with join_world("cuda") as world:
         graphed, eager = (make_trainer(world, precision="float32") for _ in range(2))
-        step = GraphedStep(graphed.step, on_failure=lambda: pytest.fail("recording failed"))
+        step = GraphedStep(graphed.step, world, on_failure=lambda: pytest.fail("recording failed"))
         for i in range(EAGER_STEPS + 6):
             batch = random_batch([i, 20], padded=32 << i % 2).to(world.device)
             eager.load_state_dict(graphed.state_dict())
@@ -102,4 +102,4 @@ def test_replayed_steps_are_eager_steps():
             torch.testing.assert_close(*figures, rtol=1e-2, atol=1e-3)
             ours, theirs = first_moments(graphed), first_moments(eager)
             assert (ours - theirs).norm() < 0.01 * theirs.norm()
-        assert sorted(step.recordings) == [32, 64]
+        assert sorted(step.graphs) == [32, 64]
