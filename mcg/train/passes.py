@@ -6,8 +6,20 @@ from dataclasses import dataclass
 from mcg.data.batches import Batch
 from mcg.errors import UserError
 from mcg.geometry.size import STRIDE, Size
+from mcg.train.distributed.sync_norm import SYNC_BELOW
 from mcg.train.distributed.world import World
 from mcg.train.recipe import Recipe
+
+LARGE_BATCH = 128  # beyond it, a run of a given number of epochs is left with few updates
+
+
+def default_batch(ranks: int, each: int = 16) -> int:
+    """The batch over all ranks, if one device alone would take `each` images.
+
+    Every rank takes as many, up to a large batch. Then they take fewer, but enough for batch norm
+    to work without the other ranks.
+    """
+    return ranks * min(each, max(SYNC_BELOW, LARGE_BATCH // ranks))
 
 
 @dataclass(frozen=True)
