@@ -24,7 +24,13 @@ class ModelConfig:
     context_guided: bool = False
     context_dilation: int = 2
     cascaded_attention: bool = False
-    norm_eps: float = 1e-3
+    norm_eps: float = 1e-3  # of the batch norms, except in a timm backbone
+    backbone: str | None = None  # timm/NAME, in place of our ResNet
+    # Some RT-DETR checkpoints, such as r101, set these. By default they follow `width`.
+    encoder_feed_forward: int | None = None
+    decoder_feed_forward: int | None = None
+    query_width: int | None = None
+    neck_expansion: float | None = None
 
     @property
     def decoder_strides(self) -> tuple[int, ...]:
@@ -32,7 +38,24 @@ class ModelConfig:
 
     @property
     def decoder_width(self) -> int:
-        return self.width // 2 if self.head == "p2" else self.width
+        return self.query_width or (self.width // 2 if self.head == "p2" else self.width)
+
+    @property
+    def encoder_hidden(self) -> int:
+        return self.encoder_feed_forward or 4 * self.width
+
+    @property
+    def decoder_hidden(self) -> int:
+        return self.decoder_feed_forward or 4 * self.width
+
+    @property
+    def neck_fraction(self) -> float:
+        """The inner width of the neck's blocks, as a fraction of their output's."""
+        return self.neck_expansion or (1 if self.bottleneck else 0.5)
+
+    def with_our_neck(self) -> "ModelConfig":
+        """The same backbone and encoder under MCG-RTDETR's neck and heads."""
+        return replace(self, context_guided=True, head="p3")
 
     def queries_at(self, size: Size) -> int:
         """A tiny input can have fewer tokens than the model has queries."""
@@ -65,12 +88,17 @@ ABLATIONS = (
     "dualconv-deconv-cgd-p3-cgam",
 )
 _FINAL = _ablation(ABLATIONS[-1])
+_PLAIN = {
+    "r18": ModelConfig(),
+    "r34": ModelConfig(depths=(3, 4, 6, 3), decoder_layers=4),
+    "r50": ModelConfig(depths=(3, 4, 6, 3), bottleneck=True, decoder_layers=6),
+}
 VARIANTS = {
     "mcg": _FINAL,
     "mcg-nano": replace(_FINAL, backbone_width=16, width=64, queries=60),
+    **{f"mcg-{name}": plain.with_our_neck() for name, plain in _PLAIN.items()},
+    **_PLAIN,
     **{name: _ablation(name) for name in ABLATIONS},
-    "r34": ModelConfig(depths=(3, 4, 6, 3), decoder_layers=4),
-    "r50": ModelConfig(depths=(3, 4, 6, 3), bottleneck=True, decoder_layers=6),
 }
 
 

@@ -76,7 +76,7 @@ class DecoderLayer(nn.Module):
         width = config.decoder_width
         self.self_attention = SelfAttention(width, HEADS)
         self.cross_attention = DeformableAttention(width, len(config.decoder_strides))
-        self.feed_forward = mlp(width, 4 * config.width, width)
+        self.feed_forward = mlp(width, config.decoder_hidden, width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
         self.heads = Heads(width, config.classes)
 

@@ -27,7 +27,7 @@ class Encoder(nn.Module):
         width, cascaded = config.width, config.cascaded_attention
         self.project = ConvNorm(inputs, width)
         self.attention = CascadedGroupAttention(width) if cascaded else GlobalAttention(width)
-        self.feed_forward = mlp(width, 4 * width, width, activation=nn.GELU)
+        self.feed_forward = mlp(width, config.encoder_hidden, width, activation=nn.GELU)
         self.norms = nn.ModuleList(
             nn.LayerNorm(width, 1e-6 if cascaded else 1e-5) for _ in range(2)
         )

@@ -28,7 +28,7 @@ class RepConv(nn.Module):
 class RepC3(nn.Module):
     def __init__(self, inputs: int, outputs: int, config: ModelConfig) -> None:
         super().__init__()
-        inner = outputs if config.bottleneck else outputs // 2
+        inner = int(outputs * config.neck_fraction)
         self.main = ConvNorm(inputs, inner, activation="silu")
         self.side = ConvNorm(inputs, inner, activation="silu")
         self.convs = nn.Sequential(*(RepConv(inner) for _ in range(3)))

@@ -13,6 +13,7 @@ from mcg.model.decoder import Decoder, NoisyQueries
 from mcg.model.encoder import Encoder
 from mcg.model.heads import Predictions
 from mcg.model.neck import Neck
+from mcg.model.timm_backbone import TimmBackbone
 
 
 class RTDETR(nn.Module):
@@ -21,12 +22,14 @@ class RTDETR(nn.Module):
     def __init__(self, config: ModelConfig, unread_step: bool = False) -> None:
         super().__init__()
         self.config = config
-        self.backbone = Backbone(config)
+        self.backbone = _backbone(config)
         self.encoder = Encoder(self.backbone.widths[-1], config)
         self.neck = Neck(self.backbone.widths, config, unread_step)
         self.decoder = Decoder(self.neck.widths, config)
-        for module in self.modules():
-            if isinstance(module, nn.BatchNorm2d):
+        foreign = set(self.backbone.modules()) if config.backbone else set()
+        for module in set(self.modules()) - foreign:
+            # A block that chose another epsilon keeps it.
+            if isinstance(module, nn.BatchNorm2d) and module.eps == ModelConfig.norm_eps:
                 module.eps = config.norm_eps
         self.to(memory_format=torch.channels_last)
 
@@ -36,6 +39,11 @@ class RTDETR(nn.Module):
             raise ValueError(f"{STRIDE} must divide both sides, not {tuple(images.shape[2:])}")
         c2, c3, c4, c5 = self.backbone(images.contiguous(memory_format=torch.channels_last))
         return self.decoder(self.neck(c2, c3, c4, self.encoder(c5)), noisy)
+
+
+def _backbone(config: ModelConfig) -> Backbone | TimmBackbone:
+    """A backbone returns the maps at strides 4 to 32, and has their channel counts as `widths`."""
+    return TimmBackbone(config.backbone) if config.backbone else Backbone(config)
 
 
 def build_model(name: str = "mcg", **changes: Any) -> RTDETR:
