@@ -1,8 +1,9 @@
 """The main job in small: generate scenes, then pack, train, score and draw."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from mcg.data.loading.augmentation import Augmentation
+from mcg.data.loading.augmentation import PLAIN
 from mcg.data.scenes import SIDE, write_scenes
 from mcg.data.shards.pack import pack
 from mcg.eval.benchmark import Benchmark
@@ -27,7 +28,7 @@ RECIPE = Recipe(
     steps=400,
     rate=6e-3,
     denoising=20,
-    augmentation=Augmentation(zoom=(1, 1)),
+    augmentation=replace(PLAIN, zoom=(1, 1)),
 )
 
 

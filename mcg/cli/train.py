@@ -27,14 +27,14 @@ def run(
         out: The run's folder.
         recipe: fast, paper or a YAML file. The options below override it.
         model: mcg (the default), mcg-nano, r18, r34, r50, or an ablation such as dualconv-cgd-p2.
-        size: The input size, N or HxW. 640 by default.
+        size: The input size, N or HxW. By default it is chosen from the objects and the device.
         batch: Images in a step, over all ranks. 16 by default.
         epochs: The run's length. 300 by default.
         steps: The run's length in steps instead.
         minutes: The run's length in time instead. The schedule fits it.
         seed: Decides the first weights, the order of the images and their augmentation.
         init: Weights to start from: a run of ours, or a transformers RT-DETR folder or Hub name.
-        queries: The most objects that the model finds in one image. 300 by default.
+        queries: The most objects that the model finds in one pass. Chosen along with the size.
         native: Train on crops at the images' own resolution, and predict in tiles.
     """
     from mcg.train.distributed.world import one_voice

@@ -1,6 +1,8 @@
 """Training batches of fixed shapes, each a function of the seed and the step alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from mcg.data.loading.augment import Augmenter
+from mcg.data.loading.augment import MOST_IGNORED, Augmented, Augmenter
+from mcg.data.loading.augment_group import GROUP, Group
 from mcg.data.loading.augmentation import Augmentation
 from mcg.data.loading.order import SampleOrder
 from mcg.data.split import Split
@@ -25,6 +28,7 @@ class Targets(NamedTuple):
     cxcywh: Tensor  # (B, T, 4), as shares of the input
     counts: Tensor  # (B,)
     noise: Tensor  # (B, denoising slots, 6), uniform in 0..1
+    ignored: Tensor  # (B, MOST_IGNORED, 4) xyxy fractions: unlabelled regions, padded with zeros
 
 
 class Batch(NamedTuple):
@@ -34,6 +38,7 @@ class Batch(NamedTuple):
     cxcywh: Tensor
     counts: Tensor
     noise: Tensor
+    ignored: Tensor
 
     @property
     def targets(self) -> Targets:
@@ -68,33 +73,41 @@ class Batches(Dataset[Batch | UserError]):
             return error  # raised in a worker, it would come back wrapped in a traceback
 
     def _batch(self, request: Request) -> Batch:
-        settings = self.augmentation.unmixed() if request.unmixed else self.augmentation
-        augmenters = [self._augmenter(position, settings) for position in request.positions]
-        samples = (self.split[self.order[position]] for position in request.positions)
-        views = [augment(sample) for augment, sample in zip(augmenters, samples, strict=True)]
+        views, generators, colours = zip(*self._inputs(request), strict=True)
+        sides = self.size.width, self.size.height
 
         counts = [len(view.labels) for view in views]
         padded = 1 << (max(SMALLEST_PADDING, *counts) - 1).bit_length()
         labels, cxcywh = np.zeros((len(views), padded), np.int64), np.zeros((len(views), padded, 4))
-        for i, (view, augment) in enumerate(zip(views, augmenters, strict=True)):
-            shuffled = augment.rng.permutation(counts[i])
-            corners = view.xyxy[shuffled].reshape(-1, 2, 2) / (self.size.width, self.size.height)
+        ignored = np.zeros((len(views), MOST_IGNORED, 4))
+        for i, (view, rng) in enumerate(zip(views, generators, strict=True)):
+            shuffled = rng.permutation(counts[i])
+            corners = view.xyxy[shuffled].reshape(-1, 2, 2) / sides
+            ignored[i, : len(view.ignored_xyxy)] = view.ignored_xyxy / (sides * 2)
             labels[i, : counts[i]] = view.labels[shuffled]
             cxcywh[i, : counts[i]] = np.hstack([corners.mean(1), corners[:, 1] - corners[:, 0]])
-        colour = np.stack([augment.colour_matrix() for augment in augmenters])
-        noise = np.stack([augment.rng.random((self.denoising_slots, 6)) for augment in augmenters])
+        noise = np.stack([rng.random((self.denoising_slots, 6)) for rng in generators])
         return Batch(
             torch.stack([view.pixels.permute(1, 2, 0) for view in views]),
-            torch.from_numpy(colour).float(),
+            torch.from_numpy(np.stack(colours)).float(),
             torch.from_numpy(labels),
             torch.from_numpy(cxcywh).float(),
             torch.tensor(counts),
             torch.from_numpy(noise).float(),
+            torch.from_numpy(ignored).float(),
         )
 
-    def _augmenter(self, position: int, settings: Augmentation) -> Augmenter:
-        rng, nearby = (
-            np.random.default_rng([self.order.seed, 2, position]),
-            self.order.window(position),
-        )
-        return Augmenter(settings, self.size, rng, lambda: self.split[int(rng.choice(nearby))])
+    def _inputs(
+        self, request: Request
+    ) -> Iterator[tuple[Augmented, np.random.Generator, np.ndarray]]:
+        """Each position's input, random numbers and colour matrix. One group is held at a time."""
+        for number, positions in groupby(request.positions, lambda position: position // GROUP):
+            group = self._group(number * GROUP, request.unmixed)
+            for position in positions:
+                augment = Augmenter(group, np.random.default_rng([self.order.seed, 2, position]))
+                yield augment(position % GROUP), augment.rng, augment.colour_matrix()
+
+    def _group(self, first: int, unmixed: bool) -> Group:
+        settings = self.augmentation.at(first / len(self.split))
+        settings = settings.unmixed() if unmixed else settings
+        return Group(lambda member: self.split[self.order[first + member]], settings, self.size)

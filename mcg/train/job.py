@@ -15,6 +15,7 @@ from mcg.model.rtdetr import RTDETR
 from mcg.model.weights import LAST
 from mcg.runtime.console import counted, notice
 from mcg.train.advice import advice
+from mcg.train.begun import continued
 from mcg.train.checkpoints import Progress, load_checkpoint
 from mcg.train.distributed.world import World, join_world, one_voice
 from mcg.train.log import Log, curves
@@ -23,6 +24,7 @@ from mcg.train.options import Options
 from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
 from mcg.train.run_folder import RunFolder
+from mcg.train.sizing import sized
 from mcg.train.trainer import Trainer
 
 
@@ -33,12 +35,14 @@ def train(data: Path | str, out: Path, recipe: Recipe, options: Options | None =
         options.check()
         Passes.plan(recipe, world, options.micro_batch)  # a refusal should come before packing
 
-        def prepare() -> Path | None:
+        def prepare() -> tuple[Recipe, Path | None]:
             source = open_dataset(data)
             held.enter_context(folder.locked())
-            return folder.prepare(source, recipe)
+            begun = folder.begun_with
+            settled = continued(recipe, begun) if begun else sized(recipe, source, world.device)
+            return settled, folder.prepare(source, settled)
 
-        packed = world.on_leader(prepare)
+        recipe, packed = world.on_leader(prepare)
         if world.on_leader(lambda: folder.finished):
             notice(f"{out} is finished already.")
             return True

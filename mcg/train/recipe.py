@@ -17,12 +17,13 @@ from pydantic import (
     with_config,
 )
 
-from mcg.data.loading.augmentation import Augmentation, Share
+from mcg.data.loading.augmentation import PLAIN, Augmentation, Share
 from mcg.errors import UserError
 from mcg.geometry.size import Size
 from mcg.model.config import ModelConfig, variant
 
 LENGTHS = ("epochs", "steps", "minutes")
+AUTO = "auto"  # as the size: training chooses it from the data
 
 
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True))
@@ -31,7 +32,7 @@ class Recipe:
     """The defaults are the recipe `fast`. Exactly one of the three lengths is set."""
 
     model: str = "mcg"
-    size: str = "640"
+    size: str = AUTO
     queries: PositiveInt | None = None  # in place of the model's own count
     init: str | None = None  # weights to start from
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -54,6 +55,7 @@ class Recipe:
 
     denoising: PositiveInt = 100  # positive queries an image; there are as many negative ones
     label_noise: Share = 0.25
+    suppress: bool = True  # validation chooses the overlap at which duplicates are suppressed
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def model_config_for(self, classes: int) -> ModelConfig:
@@ -62,7 +64,7 @@ class Recipe:
 
     @property
     def input_size(self) -> Size:
-        return Size.parse(self.size)
+        return Size.parse(640 if self.size == AUTO else self.size)
 
     @property
     def useful_side(self) -> int | None:
@@ -109,13 +111,21 @@ class Recipe:
         if sum(getattr(recipe, length) is not None for length in LENGTHS) != 1:
             raise UserError(f"{source}: give one of epochs, steps and minutes.")
         variant(recipe.model)
-        return replace(recipe, size=str(recipe.input_size))
+        return recipe if recipe.size == AUTO else replace(recipe, size=str(recipe.input_size))
 
 
 RECIPES = {
     "fast": Recipe(),
     "paper": Recipe(
-        batch=4, optimizer="adamw", rate=1e-4, rate_batch=4, weight_decay=1e-4, warmup_steps=2000
+        batch=4,
+        optimizer="adamw",
+        rate=1e-4,
+        rate_batch=4,
+        weight_decay=1e-4,
+        warmup_steps=2000,
+        size="640",
+        suppress=False,
+        augmentation=PLAIN,
     ),
 }
 

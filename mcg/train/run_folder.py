@@ -33,6 +33,12 @@ class RunFolder:
     def finished(self) -> bool:
         return bool(self._record().get("finished"))
 
+    @property
+    def begun_with(self) -> dict[str, Any] | None:
+        """The recorded recipe, once the run has something to lose."""
+        started = self.finished or self.checkpoints.newest_first() or (self.path / LAST).exists()
+        return self._record()["recipe"] if started else None
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder. If nothing was trained or packed in it, it is left as it was found."""
@@ -61,7 +67,7 @@ class RunFolder:
         """Check that the command continues this run. Returns the shards of data that had none."""
         before, shards = self._record(), self.path / SHARDS
         now = json.loads(json.dumps({"data": dataset.fingerprint, "recipe": asdict(recipe)}))
-        started = self.finished or self.checkpoints.newest_first() or (self.path / LAST).exists()
+        started = self.begun_with is not None
         if started:
             self._refuse_changes(before, now)
         else:

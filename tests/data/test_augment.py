@@ -1,4 +1,6 @@
 import io
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,10 +11,12 @@ from PIL import Image
 
 from mcg.data.batches import Batches, Request
 from mcg.data.loading.augment import Augmenter
-from mcg.data.loading.augmentation import Augmentation
+from mcg.data.loading.augment_group import GROUP, Group
+from mcg.data.loading.augmentation import PLAIN, Augmentation
 from mcg.data.loading.order import WINDOW, SampleOrder
 from mcg.data.sample import Sample
 from mcg.geometry.size import Size
+from mcg.images.decode import load_image
 from mcg.images.pixels import GREY
 
 SIZE = Size(96, 160)
@@ -33,14 +37,16 @@ def painted(stored=1.0, shift=0, ignored=()):
 
 
 def augment(sample, seed=0, partner=None, **changes):
-    rng = np.random.default_rng(seed)
-    return Augmenter(Augmentation(**changes), SIZE, rng, lambda: partner or sample)(sample)
+    settings = replace(PLAIN, **changes)
+    group = Group(lambda member: (member and partner) or sample, settings, SIZE)
+    return Augmenter(group, np.random.default_rng(seed))(0)
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.integers(0, 10**6), st.sampled_from([1.0, 0.5]), st.booleans(), st.booleans())
 def test_boxes_cover_their_objects(seed, stored, mosaic, native):
-    view = augment(painted(stored), seed, mosaic=float(mosaic), native=native, zoom=(0.5, 2))
+    chances = dict.fromkeys(["flip_vertical", "turn", "rare"], 0.5) | {"mosaic": float(mosaic)}
+    view = augment(painted(stored), seed, native=native, zoom=(0.5, 2), **chances)
     assert view.pixels.shape == (3, 96, 160)
     assert (view.xyxy >= 0).all() and (view.xyxy <= (160, 96) * 2).all()
     blur = 1 + int(2 / stored)
@@ -64,10 +70,51 @@ def test_native_crops_keep_the_objects_size():
     assert max(np.ptp(box[::2]) for v in views for box in v.xyxy[v.labels == 0]) == 60
 
 
+def test_a_quarter_turn_keeps_an_objects_proportions_and_handedness():
+    view = augment(painted(), zoom=(0.5, 0.5), flip=0, turn=1)
+    sides = view.xyxy[:, 2:] - view.xyxy[:, :2]
+    np.testing.assert_allclose(sides, (BOXES[:, :1:-1] - BOXES[:, 1::-1]) * (0.25, 0.24), rtol=0.02)
+
+    def winding(xyxy):
+        centres = xyxy[:, :2] + xyxy[:, 2:]
+        return np.sign(np.linalg.det(centres[1:] - centres[0]))
+
+    assert winding(view.xyxy) == winding(BOXES)
+
+
+def test_a_vertical_flip_turns_boxes_upside_down():
+    view = augment(painted(), zoom=(1, 1), flip=0, flip_vertical=1)
+    np.testing.assert_allclose(view.xyxy[0], [10, 96 - 70 * 0.48, 40, 96 - 20 * 0.48])
+
+
+def test_crops_favour_a_rare_class():
+    lopsided = replace(painted(), xyxy=BOXES[[0] * 20 + [2]], labels=np.array([0] * 20 + [2]))
+
+    def shown(rare):
+        views = (augment(lopsided, seed, zoom=(3, 3), rare=rare) for seed in range(60))
+        return sum(2 in view.labels for view in views)
+
+    assert shown(0) < 15 and 22 < shown(1) < 40
+
+
+def test_mixing_grows_with_the_epochs():
+    settings = Augmentation(mosaic=0.8, mixup=0.4, ramp=(10, 30))
+    assert [settings.at(epoch).mosaic for epoch in (0, 10, 20, 30, 99)] == [0, 0, 0.4, 0.8, 0.8]
+    assert settings.at(20).mixup == 0.2
+
+
+def test_ignored_regions_follow_the_image_and_are_not_objects():
+    for seed in range(20):
+        sample = replace(painted(ignored=BOXES[2]), xyxy=BOXES[1:], labels=np.array([1, 2]))
+        view = augment(sample, seed, zoom=(0.4, 0.5), turn=0.5, flip_vertical=0.5)
+        assert sorted(view.labels) == [1, 2]
+        np.testing.assert_allclose(view.ignored_xyxy, view.xyxy[view.labels == 2])
+
+
 def test_mixup_keeps_both_images_objects():
     view = augment(painted(), partner=painted(shift=15), mixup=1, zoom=(1, 1))
     assert sorted(view.labels) == [0, 0, 1, 1, 2, 2]
-    assert set(view.pixels.unique().tolist()) >= {0, 127, 255}
+    assert set(view.pixels.unique().tolist()) >= {0, 127, 254}
 
 
 def test_copy_paste_brings_pixels_with_labels_and_hides_nothing():
@@ -98,7 +145,7 @@ def test_every_sample_comes_once_an_epoch_from_few_shards_at_a_time(sizes, seed)
 @pytest.fixture
 def batches():
     many = Sample("many", painted().image, 320, 200, BOXES.repeat(300, 0), np.zeros(900, int))
-    mixing = Augmentation(zoom=(1, 1), mosaic=0.5, mixup=0.5)
+    mixing = Augmentation(zoom=(1, 1), mosaic=0.5, mixup=0.5, ramp=(0, 0))
     return Batches([painted(), many, painted(shift=9)], SampleOrder([3], 0), SIZE, mixing, 8)
 
 
@@ -106,6 +153,12 @@ def test_a_batch_is_the_same_however_it_is_shared_out(batches):
     whole, half = batches[Request(range(6))], batches[Request(range(3, 6))]
     for ours, theirs in zip((tensor[3:] for tensor in whole), half, strict=True):
         assert torch.equal(ours[tuple(map(slice, theirs.shape))], theirs)
+
+
+def test_mixing_decodes_each_image_once(batches):
+    with patch("mcg.data.loading.augment_group.load_image", side_effect=load_image) as decode:
+        batches[Request(range(2 * GROUP))]
+    assert decode.call_count == 2 * GROUP
 
 
 def test_no_object_is_dropped_to_fit_a_shape(batches):
@@ -117,7 +170,7 @@ def test_no_object_is_dropped_to_fit_a_shape(batches):
 def test_colour_jitter_is_brightness_then_saturation(batches):
     from torchvision.transforms.v2 import functional as F
 
-    batch = batches[Request(range(1))]
+    batch = replace(batches, augmentation=PLAIN)[Request(range(1))]
     brightness = batch.colour[0, 0].sum()
     saturation = (batch.colour[0, 0, 0] - batch.colour[0, 1, 0]) / brightness
     batch.pixels.random_(80, 140)

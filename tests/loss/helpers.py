@@ -15,4 +15,5 @@ def random_targets(counts, classes=10, budget=100, padded=None):
         random_cxcywh(batch, padded) * present[..., None],
         torch.tensor(counts),
         torch.rand(batch, 2 * budget, 6),
+        torch.zeros(batch, 16, 4),
     )

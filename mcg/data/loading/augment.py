@@ -1,6 +1,6 @@
 """Turns samples into a training input."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,15 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mcg.data.loading.augment_group import IGNORED, Group, Picture, weighted_choice, window
 from mcg.data.loading.augmentation import Augmentation
-from mcg.data.sample import Sample
-from mcg.geometry.size import Size
-from mcg.images.decode import load_image
-from mcg.images.pixels import GREY, resize, to_tensor
+from mcg.images.pixels import GREY, resize
 
 MIN_VISIBLE = 0.25  # of its area, or a cut object loses its label
 MOST_PASTED = 16
+MOST_IGNORED = 16  # regions of an input; the largest are kept
 LUMA = np.array([0.299, 0.587, 0.114])
+AROUND_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)  # a cross product
 
 Region = tuple[int, int, int, int]  # xyxy
 
@@ -26,90 +26,126 @@ class Augmented(NamedTuple):
     pixels: Tensor  # (3, H, W) uint8
     xyxy: NDArray[np.float64]  # in its pixels
     labels: NDArray[np.int64]
+    ignored_xyxy: NDArray[np.float64] = np.zeros((0, 4))
 
 
 @dataclass(frozen=True)
 class Augmenter:
-    """All chance comes from `rng`, so an input depends on nothing but its seed."""
+    """All chance comes from `rng`, so an input depends on nothing but its seed and its group."""
 
-    settings: Augmentation
-    size: Size
+    group: Group
     rng: np.random.Generator
-    partner: Callable[[], Sample]  # another image to mix in
 
-    def __call__(self, sample: Sample) -> Augmented:
-        view = self._compose(sample)
+    @property
+    def settings(self) -> Augmentation:
+        return self.group.settings
+
+    def __call__(self, member: int) -> Augmented:
+        own = self.group[member]
+        partners = self.group.partners(member, own, self.rng)
+        view = self._compose(own, partners)
         if self.rng.random() < self.settings.copy_paste:
-            view = self._paste(view, self._compose(self.partner()))
+            view = self._paste(view, self._compose(next(partners), partners))
         if self.rng.random() < self.settings.mixup:
-            other = self._compose(self.partner())
-            blend = ((view.pixels.short() + other.pixels) // 2).to(torch.uint8)
-            view = _joined(blend, [view, other])
-        if self.rng.random() < self.settings.flip:
-            mirrored = view.xyxy[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (self.size.width, 0) * 2
-            view = Augmented(view.pixels.flip(2), mirrored, view.labels)
-        return view
+            other = self._compose(next(partners), partners)
+            view = _joined((view.pixels >> 1) + (other.pixels >> 1), [view, other])
+        for axis, chance in enumerate([self.settings.flip, self.settings.flip_vertical]):
+            if self.rng.random() < chance:
+                view = _flipped(view, axis)
+        ignored = view.labels == IGNORED
+        regions = view.xyxy[ignored]
+        largest = np.argsort(-_areas(regions.reshape(-1, 2, 2)))[:MOST_IGNORED]
+        return Augmented(view.pixels, view.xyxy[~ignored], view.labels[~ignored], regions[largest])
 
     def colour_matrix(self) -> NDArray[np.float64]:
-        """(3, 3): jitter of brightness and saturation, for the device to apply."""
-        reach = np.array([self.settings.brightness, self.settings.saturation])
-        brightness, saturation = 1 + self.rng.uniform(-reach, reach)
-        return brightness * (saturation * np.eye(3) + (1 - saturation) * LUMA)
+        """(3, 3): jitter of brightness, saturation and hue, for the device to apply."""
+        reach = np.array([self.settings.brightness, self.settings.saturation, self.settings.hue])
+        brightness, saturation, hue = self.rng.uniform(-reach, reach) * (1, 1, 2 * np.pi) + (
+            1,
+            1,
+            0,
+        )
+        turn = np.cos(hue) * np.eye(3) + np.sin(hue) * AROUND_GREY + (1 - np.cos(hue)) / 3
+        return brightness * (saturation * np.eye(3) + (1 - saturation) * LUMA) @ turn
 
-    def _compose(self, sample: Sample) -> Augmented:
-        height, width = self.size.height, self.size.width
+    def _compose(self, picture: Picture, partners: Iterator[Picture]) -> Augmented:
+        height, width = self.group.size.height, self.group.size.width
         canvas = torch.full((height, width, 3), GREY, dtype=torch.uint8).permute(2, 0, 1)
         if self.rng.random() >= self.settings.mosaic:
-            return self._place(sample, canvas, (0, 0, width, height))
+            return self._place(picture, canvas, (0, 0, width, height))
         x, y = (int(side * self.rng.uniform(0.25, 0.75)) for side in (width, height))
         quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
-        samples = [sample, self.partner(), self.partner(), self.partner()]
-        placed = [self._place(s, canvas, at) for s, at in zip(samples, quarters, strict=True)]
+        pictures = [picture, next(partners), next(partners), next(partners)]
+        placed = [self._place(p, canvas, at) for p, at in zip(pictures, quarters, strict=True)]
         return _joined(canvas, placed)
 
-    def _place(self, sample: Sample, canvas: Tensor, region: Region) -> Augmented:
+    def _place(self, picture: Picture, canvas: Tensor, region: Region) -> Augmented:
         """Paint the image into a region, at a random zoom and shift."""
-        original = np.array([sample.width, sample.height])
-        base = original if self.settings.native else np.array([self.size.width, self.size.height])
+        pixels, corners, base = picture.pixels, picture.corners, picture.base
+        if self.rng.random() < self.settings.turn:
+            pixels, corners = _turned(pixels, corners, clockwise=self.rng.random() < 0.5)
+            base = base * picture.original[::-1] / picture.original  # each axis keeps its scale
         zoomed = np.maximum(1, base * self.rng.uniform(*self.settings.zoom)).round().astype(int)
-        pixels = to_tensor(load_image(sample.image, sample.name, tuple(zoomed.tolist())))
         stored = np.array([pixels.shape[2], pixels.shape[1]])
-        if self.settings.blank_ignored:
-            for box in (sample.ignored_xyxy * np.tile(stored / original, 2)).clip(0).round():
-                _window(pixels, box.astype(int))[...] = GREY
+        corners = corners * stored
 
         # Cut first, so that only what is shown gets resized.
         room = np.subtract(region[2:], region[:2])
         shown = np.minimum(zoomed, room)
         cut = np.maximum(1, stored * shown / zoomed).round().astype(int)
-        source = self.rng.integers(0, stored - cut + 1)
+        source = self._crop(picture, corners, cut, stored - cut)
         target = region[:2] + self.rng.integers(0, room - shown + 1)
         bounds = np.concatenate([target, target + shown])
-        patch = _window(pixels, np.concatenate([source, source + cut]))
-        _window(canvas, bounds)[...] = resize(patch, int(shown[1]), int(shown[0]))
+        patch = window(pixels, np.concatenate([source, source + cut]))
+        window(canvas, bounds)[...] = resize(patch, int(shown[1]), int(shown[0]))
 
-        corners = sample.xyxy.reshape(-1, 2, 2).clip(0, original)
-        corners = (corners * stored / original - source) * shown / cut + target
+        corners = (corners - source) * shown / cut + target
         clipped = corners.clip(bounds[:2], bounds[2:])
-        keep = _areas(clipped) > MIN_VISIBLE * _areas(corners)
-        return Augmented(canvas, clipped[keep].reshape(-1, 4), sample.labels[keep])
+        keep = _areas(clipped) > MIN_VISIBLE * _areas(corners) * (picture.labels != IGNORED)
+        return Augmented(canvas, clipped[keep].reshape(-1, 4), picture.labels[keep])
+
+    def _crop(
+        self,
+        picture: Picture,
+        corners: NDArray[np.float64],
+        cut: NDArray[np.int64],
+        last: NDArray[np.int64],
+    ) -> NDArray[np.int64]:
+        """Where a crop starts: anywhere up to `last`, or so that it holds a rare object."""
+        labels = picture.sample.labels
+        if self.rng.random() >= self.settings.rare or not len(labels):
+            return self.rng.integers(0, last + 1)
+        low, high = corners[weighted_choice(self.group.rarity(labels), self.rng)]
+        first, final = np.sort([high - cut, low], 0).round().astype(int).clip(0, last)
+        return self.rng.integers(first, final + 1)
 
     def _paste(self, view: Augmented, donor: Augmented) -> Augmented:
         """Copy objects to the same place in `view`, where they hide nothing and bring no other."""
         whole = np.hstack([np.floor(donor.xyxy[:, :2]), np.ceil(donor.xyxy[:, 2:])]).astype(int)
-        free = np.flatnonzero(
-            (_touches(whole, view.xyxy) == 0) & (_touches(whole, donor.xyxy) == 1)
-        )
-        frequency = np.bincount(np.concatenate([donor.labels, view.labels]))[donor.labels[free]]
-        chosen = free[np.argsort(frequency, kind="stable")[:MOST_PASTED]]
+        alone = (_touches(whole, view.xyxy) == 0) & (_touches(whole, donor.xyxy) == 1)
+        free = np.flatnonzero(alone & (donor.labels != IGNORED))
+        rarity = self.group.rarity(donor.labels[free])
+        chosen = free[np.argsort(-rarity, kind="stable")[:MOST_PASTED]]
         for box in whole[chosen]:
-            _window(view.pixels, box)[...] = _window(donor.pixels, box)
+            window(view.pixels, box)[...] = window(donor.pixels, box)
         pasted = Augmented(view.pixels, donor.xyxy[chosen], donor.labels[chosen])
         return _joined(view.pixels, [view, pasted])
 
 
-def _window(pixels: Tensor, xyxy: NDArray[np.int64]) -> Tensor:
-    return pixels[:, xyxy[1] : xyxy[3], xyxy[0] : xyxy[2]]
+def _flipped(view: Augmented, axis: int) -> Augmented:
+    """Mirrored along x, for axis 0, or along y."""
+    xyxy = view.xyxy.copy()
+    xyxy[:, [axis, axis + 2]] = view.pixels.shape[2 - axis] - xyxy[:, [axis + 2, axis]]
+    return Augmented(view.pixels.flip(2 - axis), xyxy, view.labels)
+
+
+def _turned(
+    pixels: Tensor, corners: NDArray[np.float64], clockwise: bool
+) -> tuple[Tensor, NDArray[np.float64]]:
+    """`corners` are fractions of the image."""
+    corners, mirrored = corners[..., ::-1].copy(), 0 if clockwise else 1
+    corners[..., mirrored] = 1 - corners[:, ::-1, mirrored]
+    return pixels.rot90(-1 if clockwise else 1, (1, 2)), corners
 
 
 def _areas(corners: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,0 +1,103 @@
+"""The images that are mixed with one another, so that mixing reads and decodes nothing extra."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mcg.data.loading.augmentation import Augmentation
+from mcg.data.sample import Sample
+from mcg.geometry.size import Size
+from mcg.images.decode import load_image
+from mcg.images.pixels import GREY, to_tensor
+
+GROUP = 8  # consecutive positions of the sample order: enough for a blend of two mosaics
+LARGE = 16  # times the input's area. So large a still is mixed with other crops of itself.
+IGNORED = -1  # the label of a region whose objects are not labelled
+
+
+@dataclass
+class Picture:
+    """A sample, decoded when it is first shown."""
+
+    sample: Sample
+    settings: Augmentation
+    size: Size
+
+    def __post_init__(self) -> None:
+        sample = self.sample
+        self.original = np.array([sample.width, sample.height])
+        filling = np.array([self.size.width, self.size.height])
+        self.base = self.original if self.settings.native else filling  # its size at zoom 1
+        self.large = bool(self.base.prod() > LARGE * filling.prod())
+        regions = np.concatenate([sample.ignored_xyxy, sample.crowd_xyxy])
+        corners = np.concatenate([sample.xyxy, regions]).reshape(-1, 2, 2)
+        self.corners = corners.clip(0, self.original) / self.original  # as fractions of the image
+        self.labels = np.concatenate([sample.labels, np.full(len(regions), IGNORED)])
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """(3, h, w), detailed enough for the largest zoom."""
+        needed = np.ceil(self.base * self.settings.zoom[1]).astype(int).tolist()
+        pixels = to_tensor(load_image(self.sample.image, self.sample.name, tuple(needed)))
+        if self.settings.blank_ignored:
+            scale = np.array([pixels.shape[2], pixels.shape[1]]) / self.original
+            for box in (self.sample.ignored_xyxy * np.tile(scale, 2)).clip(0).round():
+                window(pixels, box.astype(int))[...] = GREY
+        return pixels
+
+
+@dataclass
+class Group:
+    """`read` gives a member's sample. Only those that an input needs are read."""
+
+    read: Callable[[int], Sample]
+    settings: Augmentation
+    size: Size
+    _pictures: dict[int, Picture] = field(default_factory=dict)
+
+    def __getitem__(self, member: int) -> Picture:
+        picture = self._pictures.get(member) or Picture(self.read(member), self.settings, self.size)
+        if not picture.large:  # a group of these would fill a worker's memory
+            self._pictures[member] = picture
+        return picture
+
+    def partners(self, member: int, own: Picture, rng: np.random.Generator) -> Iterator[Picture]:
+        """Endless: the other members in random order, but for those chosen for a rare class."""
+        while own.large:
+            yield own
+        others = [other for other in range(GROUP) if other != member]
+        while True:
+            for other in rng.permutation(others).tolist():
+                if rng.random() < self.settings.rare:
+                    other = others[weighted_choice(self._worth[others], rng)]
+                yield self[other]
+
+    def rarity(self, labels: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Each object's weight, with which every class in the group weighs the same."""
+        return 1 / self._counts[labels]
+
+    @cached_property
+    def _labels(self) -> list[NDArray[np.int64]]:
+        return [self[member].sample.labels for member in range(GROUP)]
+
+    @cached_property
+    def _counts(self) -> NDArray[np.int64]:
+        return np.bincount(np.concatenate(self._labels))
+
+    @cached_property
+    def _worth(self) -> NDArray[np.float64]:
+        return np.array([self.rarity(labels).sum() + 1e-3 for labels in self._labels])
+
+
+def weighted_choice(weights: NDArray[np.float64], rng: np.random.Generator) -> int:
+    bounds = weights.cumsum()
+    return int(bounds.searchsorted(rng.random() * bounds[-1]))
+
+
+def window(pixels: Tensor, xyxy: NDArray[np.int64]) -> Tensor:
+    left, top, right, bottom = xyxy.tolist()
+    return pixels[:, top:bottom, left:right]
