@@ -1,34 +1,34 @@
 """Starting from earlier weights: one of our runs, or an RT-DETR saved by transformers."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+import torch
 from torch import Tensor, nn
 
 from mcg.errors import UserError
+from mcg.model.config import ModelConfig
+from mcg.model.decoder import HEADS
 from mcg.model.rtdetr import RTDETR
-from mcg.model.transformers_names import TRANSFORMERS_NORM_EPS, from_transformers
-from mcg.model.weights import Weights
+from mcg.model.weights import read_weights
 
 State = dict[str, Tensor]
+
+LEAST_FITTING = 0.1  # of the model's parameters
 
 
 def start_from(model: RTDETR, source: str, class_names: Sequence[str]) -> str:
     """Load whatever fits, and return a summary that says what did not."""
-    state, source_names, eps = _read(source, model)
+    state, config, card = read_weights(source, exact=False)
     own = model.state_dict()
-    by_name = {name: i for i, name in enumerate(source_names)}
+    by_name = {name: i for i, name in enumerate(card.class_names)}
     shared = [(i, by_name[name]) for i, name in enumerate(class_names) if name in by_name]
-    if tuple(class_names) == tuple(source_names):
+    if tuple(class_names) == card.class_names:
         shared = list(enumerate(range(len(class_names))))  # names may repeat
 
     loaded: State = {}
-    for key, tensor in state.items():
+    for key, tensor in _by_stride(state, config, model.config).items():
         if key in own and ("classify" in key or "label_table" in key):
             if shared and tensor.shape[1:] == own[key].shape[1:]:
                 ours, theirs = map(list, zip(*shared, strict=True))
@@ -36,13 +36,44 @@ def start_from(model: RTDETR, source: str, class_names: Sequence[str]) -> str:
                 loaded[key][ours] = tensor[theirs].to(own[key].dtype)
         elif key in own and tensor.shape == own[key].shape:
             loaded[key] = tensor
+    if config.backbone != model.config.backbone:  # names and shapes may agree by chance
+        loaded = {key: tensor for key, tensor in loaded.items() if not key.startswith("backbone.")}
     for name, module in model.named_modules():
-        if isinstance(module, nn.BatchNorm2d):
-            _adapt_norm(loaded, name, eps, module.eps)
-    if not loaded:
-        raise UserError(f"{source}: none of its tensors fits this model.")
+        foreign = model.config.backbone and name.startswith("backbone.")
+        if isinstance(module, nn.BatchNorm2d) and not foreign:
+            _adapt_norm(loaded, name, config.norm_eps, module.eps)
+
+    sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
+    taken, total = sum(sizes.get(name, 0) for name in loaded), sum(sizes.values())
+    if taken < LEAST_FITTING * total:
+        raise UserError(
+            f"{source}: only {taken:,} of this model's {total:,} parameters fit. "
+            "Leave out --model to take the model of these weights, or leave out --init."
+        )
     model.load_state_dict(loaded, strict=False)
-    return _summary(model, source, set(loaded), len(shared))
+    return (
+        f"From {source}: {taken:,} of {total:,} parameters, and {len(shared)} of "
+        f"{model.config.classes} classes by name. "
+        f"Tensors that start afresh: {_parts([name for name in sizes if name not in loaded])}."
+    )
+
+
+def _by_stride(state: State, theirs: ModelConfig, ours: ModelConfig) -> State:
+    """What the decoder keeps for each level moves to the level that has the same stride here."""
+    if (old := theirs.decoder_strides) == (new := ours.decoder_strides):
+        return state
+    nearest = [min(range(len(old)), key=lambda i: abs(old[i] - stride)) for stride in new]
+    moved = {}
+    for key, tensor in state.items():
+        if level := re.fullmatch(r"(decoder\.memory\.project)\.(\d)\.(.*)", key):
+            if (stride := old[int(level[2])]) in new:
+                moved[f"{level[1]}.{new.index(stride)}.{level[3]}"] = tensor
+        elif re.search(r"cross_attention\.(offsets|weights)\.", key):
+            by_level = tensor.unflatten(0, (HEADS, len(old), -1))
+            moved[key] = by_level[:, torch.tensor(nearest)].flatten(0, 2)
+        else:
+            moved[key] = tensor
+    return moved
 
 
 def _adapt_norm(loaded: State, name: str, their_eps: float, our_eps: float) -> None:
@@ -56,53 +87,9 @@ def _adapt_norm(loaded: State, name: str, their_eps: float, our_eps: float) -> N
         loaded[f"{name}.weight"] = loaded[f"{name}.weight"] * keep_scale
 
 
-def _read(source: str, model: RTDETR) -> tuple[State, Sequence[str], float]:
-    """The source's tensors under our names, its class names and its batch norm's epsilon."""
-    path = Path(source).expanduser()
-    if (
-        not path.exists()
-        and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
-        and not path.parent.exists()
-    ):
-        path = _download(source)
-    if not (path / "config.json").is_file():
-        weights = Weights.load(path)
-        return weights.model.state_dict(), weights.class_names, weights.model.config.norm_eps
-    try:
-        config = json.loads((path / "config.json").read_bytes())
-        if not str(config.get("model_type")).startswith("rt_detr"):
-            raise UserError(f"{source}: a {config.get('model_type')} model, not an RT-DETR.")
-        state = load_file(path / "model.safetensors")
-    except (ValueError, AttributeError, SafetensorError, FileNotFoundError) as error:
-        raise UserError(
-            f"{source}: cannot read config.json and model.safetensors ({error})."
-        ) from None
-    labels = config.get("id2label", {})
-    names = [labels[key] for key in sorted(labels, key=int)]
-    return from_transformers(state, model.config), names, TRANSFORMERS_NORM_EPS
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        files = [hf_hub_download(name, file) for file in ("config.json", "model.safetensors")]
-    except (OSError, ValueError) as error:
-        reason = str(error).splitlines()[0]
-        raise UserError(f"{name}: no such folder, nor could the Hub serve it ({reason})") from None
-    return Path(files[0]).parent
-
-
-def _summary(model: RTDETR, source: str, loaded: set[str], shared_classes: int) -> str:
-    sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
-    taken = sum(size for name, size in sizes.items() if name in loaded)
+def _parts(names: list[str]) -> str:
     parts = Counter(
         ".".join(re.sub(r"\b\d+\b", "*", name).split(".")[: 2 if "decoder" not in name else -1])
-        for name in sizes
-        if name not in loaded
+        for name in names
     )
-    fresh = ", ".join(f"{part} ({count})" for part, count in parts.items()) or "none"
-    return (
-        f"From {source}: {taken:,} of {sum(sizes.values()):,} parameters, and {shared_classes} of "
-        f"{model.config.classes} classes by name. Tensors that start afresh: {fresh}."
-    )
+    return ", ".join(f"{part} ({count})" for part, count in parts.items()) or "none"

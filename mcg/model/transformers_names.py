@@ -4,10 +4,6 @@ import re
 
 from torch import Tensor
 
-from mcg.model.config import ModelConfig
-
-TRANSFORMERS_NORM_EPS = 1e-5
-
 # Applied in order. Saved files and live models spell some names differently.
 _RENAMES = [
     (r"^model\.", ""),
@@ -66,15 +62,11 @@ _RENAMES = [
 ]
 
 
-def from_transformers(state: dict[str, Tensor], config: ModelConfig) -> dict[str, Tensor]:
+def from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
     renamed = {}
     for key, tensor in state.items():
         for pattern, replacement in _RENAMES:
             key = re.sub(pattern, replacement, key)
-        if level := re.match(r"decoder\.memory\.project\.(\d)", key):
-            # Theirs starts at stride 8, so each projection moves to the map that it was made for.
-            key = key.replace(
-                level[0], f"decoder.memory.project.{int(level[1]) + (config.head != 'original')}"
-            )
-        renamed[key] = tensor
+        if not key.endswith("n_points_scale"):  # RT-DETRv2's constant
+            renamed[key] = tensor
     return renamed

@@ -9,8 +9,10 @@ import torch
 from mcg.errors import UserError
 from mcg.geometry.size import Size
 from mcg.model.config import ModelConfig
+from mcg.model.hub import MODEL, locate
 from mcg.model.resizing import resized
 from mcg.model.rtdetr import RTDETR
+from mcg.model.transformers_checkpoint import is_checkpoint, read_checkpoint
 from mcg.runtime.tensor_file import TensorFormat
 
 FORMAT = TensorFormat("weights", version=1)
@@ -68,18 +70,33 @@ class Weights(Card, _Model):
 
     @staticmethod
     def load(path: Path | str) -> "Weights":
-        """Read a weights file, or a run folder's best weights."""
-        path = find_weights(Path(path).expanduser())
-        state, header = FORMAT.read(path)
-        config = ModelConfig(**header["model"] | {"depths": tuple(header["model"]["depths"])})
+        """Read a weights file, a run's best weights, a transformers RT-DETR or a Hub name."""
+        state, config, card = read_weights(path)
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             model = RTDETR(config).eval()
-        model.load_state_dict(state)
-        return Weights.from_header(header, model=model)
+        try:
+            model.load_state_dict(state)
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())[:300]
+            raise UserError(f"{path}: its tensors do not fit its model ({reason}).") from None
+        return Weights.from_header(card.header(), model=model)
+
+
+def read_weights(
+    source: Path | str, exact: bool = True
+) -> tuple[dict[str, torch.Tensor], ModelConfig, Card]:
+    """Without `exact`, this also reads checkpoints that our model can only start from."""
+    path = locate(source)
+    if is_checkpoint(path):
+        state, header = read_checkpoint(path, exact)
+    else:
+        state, header = FORMAT.read(find_weights(path))
+    config = ModelConfig(**header["model"] | {"depths": tuple(header["model"]["depths"])})
+    return state, config, Card.from_header(header)
 
 
 def find_weights(path: Path) -> Path:
-    for candidate in (path, path / BEST, path / LAST):
+    for candidate in (path, path / BEST, path / LAST, path / MODEL):
         if candidate.is_file():
             return candidate
     raise UserError(f"{path}: no weights here. Name a run folder or a .safetensors file from one.")

@@ -34,7 +34,7 @@ def saved_r18(tmp_path_factory):
 
 def test_r18_gives_their_outputs(saved_r18):
     ours, theirs = build_model("r18", norm_eps=1e-5).eval(), saved_r18[1]
-    ours.load_state_dict(from_transformers(theirs.state_dict(), ours.config))
+    ours.load_state_dict(from_transformers(theirs.state_dict()))
     assert_agree(ours, theirs, 1e-4)
 
 
@@ -81,5 +81,25 @@ def test_one_of_our_runs_loads_with_its_classes_matched_by_name(tmp_path):
 
 def test_another_kind_of_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "model.safetensors").touch()
     with pytest.raises(UserError, match="a bert model"):
         start_from(build_model("mcg-nano"), str(tmp_path), NAMES)
+
+
+def test_our_neck_takes_their_backbone_and_encoder_whole(saved_r18):
+    ours, plain = build_model("mcg-r18").eval(), Weights.load(saved_r18[0]).model
+    start_from(ours, str(saved_r18[0]), NAMES)
+    images = torch.rand(1, 3, 64, 96)
+    encoded = [model.encoder(model.backbone(images)[3]) for model in (ours, plain)]
+    torch.testing.assert_close(*encoded, atol=1e-3, rtol=0)
+    # Strides 8 and 16 are levels 1 and 2 here, and 0 and 1 there.
+    new, old = (
+        m.decoder.layers[0].cross_attention.offsets.bias.view(8, 3, 8) for m in (ours, plain)
+    )
+    assert torch.equal(new[:, 1:], old[:, :2])
+
+
+def test_weights_of_which_next_to_nothing_fits_are_refused(tmp_path):
+    Weights(build_model("mcg-nano", classes=1), Size(64, 64), ("a",), (1,)).save(tmp_path / "w")
+    with pytest.raises(UserError, match="Leave out --model"):
+        start_from(build_model("mcg"), str(tmp_path / "w"), ["a"])
