@@ -37,7 +37,7 @@ def demo(out: Path, recipe: Recipe = RECIPE) -> Evaluation | None:
     scenes, shards, run, drawn = (out / name for name in ("scenes", "shards", "run", "detections"))
     if not scenes.exists():
         notice(f"Generating {sum(SCENES.values()):,} scenes in {scenes}.")
-        with atomic_folder(scenes) as scratch:
+        with atomic_folder(scenes, data=True) as scratch:
             write_scenes(scratch, SCENES)
     if not shards.exists():
         pack(scenes, shards)

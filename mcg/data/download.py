@@ -73,7 +73,7 @@ def _unpack(archive: Path, split: Path, count: int) -> None:
         needed = sum(member.file_size for member in members.values())
         if needed > shutil.disk_usage(split.parent).free:
             raise UserError(f"{split}: needs {needed / 1e9:.1f} GB. Free some disk space.")
-        with atomic_folder(split) as scratch:
+        with atomic_folder(split, data=True) as scratch:
             for path, member in track(members.items(), f"Unpacking {split.name}", len(members)):
                 (scratch / path.parent).mkdir(exist_ok=True)
                 with zipped.open(member) as source, (scratch / path).open("wb") as target:

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from mcg.images.pixel_rule import AS_IT_IS, PixelRule
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -29,3 +31,16 @@ class Sample:
     crowd_labels: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     areas: NDArray[np.float64] | None = None  # (N,) COCO's `area`; None means width × height
     image_id: int | str | None = None  # COCO's, by which results files name the image
+    # Whether both protocols skip its ignored regions and crowd boxes. VisDrone's own count as
+    # they do in published scores: `coco` takes no notice of the regions.
+    always_ignored: bool = False
+
+    # VisDrone's category 11, which training skips and the protocols take no notice of.
+    others_xyxy: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 4)))
+    fingerprint: int | None = None  # of the original file, where `image` may be a copy
+    pixel_rule: PixelRule = AS_IT_IS  # the data set's, for `load_image`
+
+    @property
+    def untrained_xyxy(self) -> NDArray[np.float64]:
+        """Where training should learn neither object nor background."""
+        return np.vstack([self.ignored_xyxy, self.crowd_xyxy, self.others_xyxy])

@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import overload
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.runtime.console import notice
@@ -24,6 +27,10 @@ class Split(Sequence[Sample]):
     @abstractmethod
     def known_problems(self) -> Problems:
         """A fresh count of the problems that are known without reading any sample."""
+
+    def stored_fingerprints(self) -> NDArray[np.uint64] | None:
+        """Each sample's `Sample.fingerprint`, if they can be had without reading the samples."""
+        return None
 
     @cached_property
     def most_objects(self) -> int:

@@ -1,6 +1,10 @@
-"""The classes of a data set or a detector."""
+"""The classes of a data set or a detector, and how their names are compared."""
 
+import re
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 
 @dataclass(frozen=True)
@@ -12,3 +16,27 @@ class Classes:
 
     def __len__(self) -> int:
         return len(self.names)
+
+
+@lru_cache(maxsize=2**14)
+def clean_name(name: str) -> str:
+    """A name as it looks: with composed accents, plain spaces and no invisible characters."""
+    visible = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+@lru_cache(maxsize=2**14)
+def name_key(name: str) -> str:
+    """Equal for the names of one class: `Awning tricycle` is `awning-tricycle`."""
+    folded = unicodedata.normalize("NFKC", clean_name(name)).casefold()
+    return re.sub(r"[\s_\u2010-\u2015\ufe0f-]+", "", folded) or folded
+
+
+def match_names(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    """The position in `among` of each of `names`, or -1. An exact spelling comes first."""
+    # Names need not be unique, so a list that starts like the other is taken as it is.
+    if tuple(names[: len(among)]) == tuple(among):
+        return [i if i < len(among) else -1 for i in range(len(names))]
+    exact = {clean_name(name): i for i, name in enumerate(among)}
+    alike = {name_key(name): i for i, name in enumerate(among)}
+    return [exact.get(clean_name(name), alike.get(name_key(name), -1)) for name in names]

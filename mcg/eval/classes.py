@@ -1,30 +1,19 @@
 """Relate a detector's classes to a data set's by name, since their order and ids may differ."""
 
-import re
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mcg.data.sample import Sample
-from mcg.detections.classes import Classes
+from mcg.detections.classes import Classes, match_names
 from mcg.errors import UserError
 from mcg.runtime.console import notice
 
 
-def _plain(name: str) -> str:
-    """Case and separators aside: `Awning tricycle` is `awning-tricycle`."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
-
-
 def positions_in(classes: Classes, own: Classes) -> NDArray[np.int64]:
     """The position in `classes` of each of a detector's `own` classes, or -1."""
-    # Names need not be unique, so a list that starts like the data's is taken as it is.
-    if own.names[: len(classes)] == classes.names:
-        return np.array([i if i < len(classes) else -1 for i in range(len(own))], np.int64)
-    exact = {name: i for i, name in enumerate(classes.names)}
-    plain = {_plain(name): i for i, name in enumerate(classes.names)}
-    return np.array([exact.get(name, plain.get(_plain(name), -1)) for name in own.names], np.int64)
+    return np.array(match_names(own.names, classes.names), np.int64)
 
 
 def check_classes(source: str, own: Classes, classes: Classes, samples: Iterable[Sample]) -> None:

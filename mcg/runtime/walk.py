@@ -4,27 +4,33 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from mcg.files import output_in
+
 _STRAY = {"__MACOSX", "@eaDir", "lost+found"}  # left by macOS, Synology drives and Linux
 
 
-def walk(folder: Path) -> list[str]:
-    """Sorted relative paths of the files in and below `folder`, apart from hidden ones."""
-    return sorted(_walk(folder, "", frozenset()))
+def walk(folder: Path, output: bool = False) -> list[str]:
+    """Sorted relative paths of the files in and below `folder`, apart from hidden ones.
+
+    What mcg itself wrote there is skipped too, unless `output` is wanted.
+    """
+    return sorted(_walk(folder, "", frozenset(), output))
 
 
 def suffix_of(file: str) -> str:
     return file[file.rfind(".") :].lower()
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+def _walk(folder: Path, prefix: str, above: frozenset[Path], output: bool) -> Iterator[str]:
     real = folder.resolve()
-    if real in above:  # a link back to a parent
+    skipped = _STRAY if output else _STRAY | output_in(folder)
+    if real in above or "*" in skipped:  # the first is a link back to a parent
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _STRAY:
+            if entry.name.startswith(".") or entry.name in skipped:
                 continue
             if entry.is_dir():
-                yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real}, output)
             else:
                 yield prefix + entry.name

@@ -105,12 +105,6 @@ def test_too_many_pixels_are_refused_from_the_header(side):
         image_size(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
 
 
-def test_floating_point_pixels_are_refused(tmp_path):
-    scene().convert("F").save(tmp_path / "a.tif")
-    with pytest.raises(UserError, match=r"a\.tif: floating-point"):
-        load_image(tmp_path / "a.tif")
-
-
 def test_finding_and_naming(tmp_path):
     files = ["a.jpg", "a.jpg.png", "a.png", "b.1.JPG", "x/c.jpg", "y/c.jpg"]
     for file in [*files, ".hidden/d.jpg", "x/._c.jpg", "notes.txt", "jpg"]:

@@ -11,7 +11,6 @@ from mcg.data.dataset import open_dataset
 from mcg.data.shards import writer as shard_writer
 from mcg.data.shards.pack import pack
 from mcg.errors import UserError
-from mcg.files import atomic_folder
 from mcg.images.decode import image_size
 from tests.data.writers import (
     Picture,
@@ -191,13 +190,6 @@ def test_a_fault_in_every_file_is_not_listed_to_the_end(root, cli, monkeypatch):
         image.write_bytes(b"")
     first, *lines = cli("stats", root)[2].splitlines()
     assert "3 or more files" in first and len(lines) == 3
-
-
-def test_what_a_killed_pack_left_is_removed(root, tmp_path):
-    killed = [atomic_folder(tmp_path / name) for name in ("out[1]", "out[1].v2")]
-    _, another = (write(job.__enter__() / "train-000000.tar", "x").parent for job in killed)
-    pack(root, tmp_path / "out[1]")
-    assert set(tmp_path.iterdir()) == {root, tmp_path / "out[1]", another}
 
 
 def test_one_image_is_both_trained_on_and_scored(tmp_path):

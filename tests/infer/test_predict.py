@@ -18,7 +18,7 @@ def photos(tmp_path, photo):
 
 
 def files(folder):
-    return sorted(str(file.relative_to(folder)) for file in folder.rglob("*.*"))
+    return sorted(str(file.relative_to(folder)) for file in folder.rglob("[!.]*.*"))
 
 
 def test_results_and_pictures_for_a_folder(cli, weights, photos, tmp_path):

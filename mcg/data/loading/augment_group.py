@@ -33,7 +33,7 @@ class Picture:
         filling = np.array([self.size.width, self.size.height])
         self.base = self.original if self.settings.native else filling  # its size at zoom 1
         self.large = bool(self.base.prod() > LARGE * filling.prod())
-        regions = np.concatenate([sample.ignored_xyxy, sample.crowd_xyxy])
+        regions = sample.untrained_xyxy
         corners = np.concatenate([sample.xyxy, regions]).reshape(-1, 2, 2)
         self.corners = corners.clip(0, self.original) / self.original  # as fractions of the image
         self.labels = np.concatenate([sample.labels, np.full(len(regions), IGNORED)])
@@ -42,7 +42,8 @@ class Picture:
     def pixels(self) -> Tensor:
         """(3, h, w), detailed enough for the largest zoom."""
         needed = np.ceil(self.base * self.settings.zoom[1]).astype(int).tolist()
-        pixels = to_tensor(load_image(self.sample.image, self.sample.name, tuple(needed)))
+        sample = self.sample
+        pixels = to_tensor(load_image(sample.image, sample.name, tuple(needed), sample.pixel_rule))
         if self.settings.blank_ignored:
             scale = np.array([pixels.shape[2], pixels.shape[1]]) / self.original
             for box in (self.sample.ignored_xyxy * np.tile(scale, 2)).clip(0).round():

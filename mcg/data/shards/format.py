@@ -48,6 +48,12 @@ def encode_labels(sample: Sample) -> bytes:
         "areas": None if sample.areas is None else sample.areas.tolist(),
         "image_id": sample.image_id,
     }
+    if sample.always_ignored:
+        record["always_ignored"] = True
+    if len(sample.others_xyxy):
+        record["others_xyxy"] = sample.others_xyxy.tolist()
+    if sample.fingerprint is not None:
+        record["fingerprint"] = f"{sample.fingerprint:016x}"
     return json.dumps(record, separators=(",", ":")).encode()
 
 
@@ -69,4 +75,7 @@ def decode_sample(labels: bytes, image: bytes) -> Sample:
         crowd_labels=np.array(record["crowd_labels"], np.int64),
         areas=None if record["areas"] is None else np.array(record["areas"], np.float64),
         image_id=record["image_id"],
+        always_ignored=record.get("always_ignored", False),
+        others_xyxy=np.array(record.get("others_xyxy", []), np.float64).reshape(-1, 4),
+        fingerprint=int(record["fingerprint"], 16) if "fingerprint" in record else None,
     )

@@ -59,7 +59,7 @@ def _read(path: Path, samples: Sequence[Sample], allow_missing: bool) -> Rows:
     if not path.exists():
         raise UserError(f"{path}: no such file or folder.")
     if path.is_dir():
-        files = [file for file in walk(path) if suffix_of(file) == ".txt"]
+        files = [file for file in walk(path, output=True) if suffix_of(file) == ".txt"]
         if (path / COCO_FILE).is_file():
             if files:
                 raise UserError(

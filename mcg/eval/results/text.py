@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from mcg.data.formats.table import NumberRows, first_true
+from mcg.data.formats.text import read_lines
 from mcg.data.sample import Sample
+from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.eval.results.rows import ImageNames, Rows
 from mcg.eval.tables import Floats
@@ -52,9 +54,16 @@ def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial
         raise _wrong_columns(place(row), "6 values in pixels", *_COLUMNS)
     sizes = np.array([(sample.width, sample.height) for sample in samples])[images]
     centres, extents = table[:, 1:3] * sizes, table[:, 3:5] * sizes
-    return Rows(
-        images, np.hstack([centres - extents / 2, extents]), table[:, 5], table[:, 0], place
-    )
+    xywh = np.hstack([centres - extents / 2, extents])
+    return Rows(images, xywh, table[:, 5], table[:, 0], place, _named_classes(folder, table))
+
+
+def _named_classes(folder: Path, table: Floats) -> Classes | None:
+    """A list of names beside YOLO results says what their numbers mean, if it has them all."""
+    if not (file := folder / "classes.txt").is_file():
+        return None
+    names = tuple(name for _, name in read_lines(file))
+    return Classes(names, tuple(range(len(names)))) if table[:, 0].max() < len(names) else None
 
 
 def _pair(

@@ -1,0 +1,66 @@
+"""Knowing an image again wherever it went, so that no model is scored on what it trained on."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcg.data.problems import Problems
+from mcg.data.sample import Sample
+from mcg.data.split import Split
+from mcg.errors import UserError
+from mcg.images.decode import image_size
+from mcg.runtime.parallel import parallel_map
+
+_METADATA = re.compile(rb"\xff[\xe0-\xef\xfe]")  # a JPEG's APP and comment segments
+
+
+def fingerprint(sample: Sample) -> int:
+    """64 bits of the original image file. Stored ones must stay valid, so this never changes."""
+    if sample.fingerprint is not None:
+        return sample.fingerprint
+    if isinstance(sample.image, Path):
+        with suppress(OSError):
+            return _digest(_without_metadata(sample.image.read_bytes()))
+    elif sample.image:
+        with suppress(UserError):
+            if image_size(sample.image) == (sample.width, sample.height):
+                return _digest(_without_metadata(sample.image))
+    return _by_labels(sample)
+
+
+def fingerprints(split: Split) -> NDArray[np.uint64]:
+    """One for each sample. Unless shards have stored them, this reads every image."""
+    if (stored := split.stored_fingerprints()) is not None:
+        return stored
+    found = parallel_map(lambda at: fingerprint(split.read(at, Problems())), range(len(split)))
+    return np.fromiter(found, np.uint64, len(split))
+
+
+def seen(samples: Iterable[Sample], trained_on: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Which samples are among the fingerprints."""
+    pairs = parallel_map(lambda sample: (fingerprint(sample), _by_labels(sample)), samples)
+    return np.isin(np.array(list(pairs), np.uint64).reshape(-1, 2), trained_on).any(1)
+
+
+def _by_labels(sample: Sample) -> int:
+    """For a reduced copy whose shard does not say what its original was."""
+    boxes = sample.xyxy.round().astype("<i8").tobytes()
+    name = sample.name.rpartition("/")[2].encode(errors="replace")
+    return _digest(b"%s %d %d %s" % (name, sample.width, sample.height, boxes))
+
+
+def _without_metadata(content: bytes) -> memoryview:
+    """Tools add and strip a JPEG's EXIF and comments, and leave its pixels alone."""
+    start = 2 if content.startswith(b"\xff\xd8") else 0
+    while start and _METADATA.match(content, start):
+        start += 2 + int.from_bytes(content[start + 2 : start + 4])
+    return memoryview(content)[start:]
+
+
+def _digest(content: bytes | memoryview) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
