@@ -8,7 +8,8 @@ from pathlib import Path
 from mcg.cli import parse, plain_errors
 from mcg.data.download import MIRROR, download_visdrone
 from mcg.data.shards.pack import pack
-from mcg.train.distributed.world import join_world, one_voice
+from mcg.train.distributed.voice import one_voice
+from mcg.train.distributed.world import join_world
 from mcg.train.job import train
 from mcg.train.options import Options
 from mcg.train.recipe import load_recipe

@@ -21,7 +21,8 @@ from mcg.data.dataset import Split, open_dataset
 from mcg.data.scenes import CLASSES, write_scenes
 from mcg.model.rtdetr import RTDETR
 from mcg.runtime.console import notice
-from mcg.train.distributed.world import World, join_world, one_voice
+from mcg.train.distributed.voice import one_voice
+from mcg.train.distributed.world import World, join_world
 from mcg.train.feed import feed
 from mcg.train.graphs import EAGER_STEPS
 from mcg.train.recipe import Recipe, load_recipe

@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ from mcg import __version__
 from mcg.errors import UserError
 
 T = TypeVar("T")
+
+arguments: ContextVar[list[str]] = ContextVar("arguments")  # for a command that starts itself again
 
 COMMANDS = {
     "demo": "generate scenes, then pack, train, score and draw them",
@@ -32,6 +35,7 @@ def main(argv: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit its encoding
     argv = sys.argv[1:] if argv is None else argv
+    arguments.set(argv)
     parser = argparse.ArgumentParser(
         prog="mcg",
         usage="mcg COMMAND [options]",
@@ -64,5 +68,12 @@ def parse(target: Callable[..., T], **settings: Any) -> T:
     """Call `target` with the command line's values, under the flag rules of every command."""
     import tyro
 
+    from mcg.train.distributed.voice import is_leader, keep_silent
+
     flags = tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
-    return tyro.cli(target, config=flags, **settings)
+    try:
+        return tyro.cli(target, config=flags, console_outputs=is_leader(), **settings)
+    except SystemExit as stop:
+        if stop.code == 2 and not is_leader():  # ending now would cut the leader's message off
+            keep_silent(stop)
+        raise

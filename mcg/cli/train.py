@@ -1,5 +1,9 @@
+import os
+import sys
 from pathlib import Path
 
+from mcg.cli import arguments
+from mcg.train.distributed.voice import one_voice
 from mcg.train.options import Options
 from mcg.train.recipe import load_recipe
 
@@ -18,9 +22,10 @@ def run(
     init: str | None = None,
     queries: int | None = None,
     native: bool = False,
+    gpus: int | None = None,
     runtime: Options = Options(),  # noqa: B008
 ) -> None:
-    """Train a model, alone or under torchrun. The same command again resumes.
+    """Train a model, on one device or several. The same command again resumes.
 
     Args:
         data: A folder or URL of shards, or a data set, which is then packed into the run's folder.
@@ -36,8 +41,13 @@ def run(
         init: Weights to start from: a run of ours, or a transformers RT-DETR folder or Hub name.
         queries: The most objects that the model finds in one pass. Chosen along with the size.
         native: Train on crops at the images' own resolution, and predict in tiles.
+        gpus: Train on this many GPUs of this machine, each in a process of its own.
     """
-    from mcg.train.distributed.world import one_voice
+    if gpus is not None and "WORLD_SIZE" not in os.environ:
+        from mcg.train.distributed.launch import launch_here
+
+        sys.exit(launch_here(gpus, runtime.device, ["-m", "mcg", *arguments.get()]))
+
     from mcg.train.job import train
 
     with one_voice():

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from mcg.runtime.console import notice
 from mcg.runtime.torch_private import clear_cublas_workspaces
 
 R = TypeVar("R")
+
+_alive: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,17 @@ def capture(
     return graph
 
 
+def release_graphs() -> None:
+    """Frees every graph, whatever still refers to it. None can be replayed afterwards."""
+    for graph in list(_alive):
+        graph.reset()
+
+
 @contextmanager
 def _capturing(pool: Any) -> Iterator[torch.cuda.CUDAGraph]:
     """Other threads may go on with their own GPU work meanwhile."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+    _alive.add(graph)
     # cuBLAS's workspace must come from this graph's own pool, or another graph's end would free it.
     clear_cublas_workspaces()
     try:

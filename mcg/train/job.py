@@ -17,7 +17,8 @@ from mcg.runtime.console import counted, notice
 from mcg.train.advice import advice
 from mcg.train.begun import continued
 from mcg.train.checkpoints import Progress, load_checkpoint
-from mcg.train.distributed.world import World, join_world, one_voice
+from mcg.train.distributed.voice import one_voice
+from mcg.train.distributed.world import World, join_world
 from mcg.train.log import Log, curves
 from mcg.train.loop import Loop
 from mcg.train.options import Options

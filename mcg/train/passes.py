@@ -6,20 +6,40 @@ from dataclasses import dataclass
 from mcg.data.batches import Batch
 from mcg.errors import UserError
 from mcg.geometry.size import STRIDE, Size
+from mcg.runtime.console import notice
 from mcg.train.distributed.sync_norm import SYNC_BELOW
 from mcg.train.distributed.world import World
 from mcg.train.recipe import Recipe
 
-LARGE_BATCH = 128  # beyond it, a run of a given number of epochs is left with few updates
+# Beyond either, a run of a given number of epochs is left with few updates.
+LARGE_BATCH = 128
+FEW_STEPS = 50  # in an epoch
 
 
-def default_batch(ranks: int, each: int = 16) -> int:
-    """The batch over all ranks, if one device alone would take `each` images.
+def default_batch(device_type: str, ranks: int, images: int) -> int:
+    """The batch over all ranks, for a training set of `images`.
 
-    Every rank takes as many, up to a large batch. Then they take fewer, but enough for batch norm
-    to work without the other ranks.
+    Each rank takes what it would alone, until the batch gets large. Then it takes fewer, but enough
+    for batch norm to work without the other ranks.
     """
-    return ranks * min(each, max(SYNC_BELOW, LARGE_BATCH // ranks))
+    alone = 4 if device_type == "cpu" else 16  # a larger batch makes a CPU no faster
+    if ranks == 1:
+        return alone
+    large = min(LARGE_BATCH, images // FEW_STEPS)
+    return ranks * max(SYNC_BELOW, min(alone, large // ranks))
+
+
+def batched(recipe: Recipe, world: World, images: int) -> Recipe:
+    """`recipe` as it is if it was given a batch. Otherwise with one, and a notice that says so."""
+    if recipe.batch_given:
+        return recipe
+    batch = default_batch(world.device.type, world.size, images)
+    if world.size > 1:
+        notice(
+            f"Chose batch {batch}, which is {batch // world.size} images for each of {world.size} "
+            "ranks. The learning rate follows it, and a resumed run keeps it. --batch changes that."
+        )
+    return recipe.changed({"batch": batch})
 
 
 @dataclass(frozen=True)

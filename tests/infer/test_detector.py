@@ -1,6 +1,7 @@
 import gc
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -118,6 +119,8 @@ def test_the_gpus_way_of_reading_and_running_keeps_order_and_errors(monkeypatch,
 
     monkeypatch.setattr(reader, "_nvjpeg", nvjpeg)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
     detector = exact_detector(256)
     detector.device = PretendGpu("cpu")
     detector.read = replace(detector.read, device=detector.device)

@@ -16,7 +16,6 @@ import psutil
 import pytest
 import torch
 
-import mcg.train.distributed.world
 from mcg.data.dataset import open_dataset
 from mcg.data.shards.store import FolderStore
 from mcg.geometry.size import Size
@@ -162,13 +161,13 @@ def test_nothing_but_nan_stops_the_run(run):
 
 def run_out_of_memory(_step, rank, _batch):
     if rank == 1:
-        mcg.train.distributed.world.LEADER_SPEAKS_WITHIN = 0
         raise torch.OutOfMemoryError
 
 
-def test_running_out_of_memory_on_one_rank_names_the_mend(run):
-    failed = run.start(ranks=2, before_step=run_out_of_memory).wait(end_others=False)
-    assert failed.statuses == [1, 2] and "--micro-batch 1" in failed.errors[0]
+def test_running_out_of_memory_on_one_rank_names_the_fix(run):
+    failed = run.train(ranks=2, before_step=run_out_of_memory)
+    assert failed.statuses[1] == 2 and "Traceback" not in failed.output
+    assert len(failed.errors) == 1 and "--micro-batch 1" in failed.errors[0]
 
 
 def scores(weights, shards):

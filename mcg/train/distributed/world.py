@@ -1,11 +1,9 @@
 """The processes that train together. One alone is a world too."""
 
 import atexit
-import gc
 import os
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -15,16 +13,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from mcg.errors import UserError
 from mcg.ops.native import has_kernel
-from mcg.runtime.console import console
+from mcg.runtime.cuda_graph import release_graphs
 from mcg.runtime.device import choose_device
+from mcg.train.distributed.network import shared_interface
+from mcg.train.distributed.voice import MISTAKES
+from mcg.train.distributed.watchdog import Watchdog
 
 T = TypeVar("T")
 
-MISTAKES = (UserError, OSError)
 LONGEST_CHORE = timedelta(hours=12)  # the leader may be packing a data set
-LEADER_SPEAKS_WITHIN = 30  # seconds
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,7 @@ class World:
     # Both are gloo, so that agreeing never waits for a GPU. They differ in their time limits.
     host_group: dist.ProcessGroup | None = None
     chore_group: dist.ProcessGroup | None = None
+    watchdog: Watchdog | None = None
 
     @property
     def leader(self) -> bool:
@@ -76,6 +75,11 @@ class World:
             dist.gather_object(value, values if self.leader else None, 0, self.chore_group)
         return values
 
+    def watch_gpu(self) -> None:
+        """End the job if the work that is now queued on the GPU hangs."""
+        if self.watchdog:
+            self.watchdog.expect(torch.cuda.current_stream().record_event())
+
     def raise_any(self, mistake: Exception | None) -> None:
         """Raise on all ranks what went wrong on one, so that none is left waiting."""
         for found in filter(None, self.gather(mistake)):
@@ -85,7 +89,8 @@ class World:
     def together(self) -> Iterator[None]:
         """A block that fails on all ranks or on none. Ranks must not talk inside it."""
         try:
-            yield
+            with self.watchdog.excused() if self.watchdog else nullcontext():
+                yield
         except MISTAKES as mistake:
             self.raise_any(mistake)
         self.raise_any(None)
@@ -100,36 +105,21 @@ class World:
 
 
 @contextmanager
-def one_voice() -> Iterator[None]:
-    """Under torchrun, leave notices and the message of a mistake to the leader."""
-    if int(os.environ.get("RANK", 0)) == 0:
-        yield
-        return
-    was_quiet, console.quiet = console.quiet, True
-    try:
-        yield
-    except MISTAKES:
-        # If the leader fails too, torchrun ends this rank meanwhile. If not, this rank must tell.
-        if not was_quiet:
-            time.sleep(LEADER_SPEAKS_WITHIN)
-        raise
-    finally:
-        console.quiet = was_quiet
-
-
-@contextmanager
 def join_world(device: str | None = None) -> Iterator[World]:
     """Join the processes that torchrun started, if it did."""
-    chosen = choose_device(device, int(os.environ.get("LOCAL_RANK", 0)))
-    # Graphs cannot be recorded on the default stream, and DDP must be built where they are.
-    with torch.cuda.stream(_own_stream(chosen)):
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-            yield World(chosen)
-        else:
-            # NCCL refuses ranks that share a GPU.
-            own_gpu = chosen.type == "cuda" and ":" not in (device or "")
-            groups = _connect("nccl" if own_gpu else "gloo")
-            yield World(chosen, dist.get_rank(), dist.get_world_size(), *groups)
+    alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+    watchdog = None if alone else _watchdog()
+    with watchdog.watching() if watchdog else nullcontext():
+        chosen = choose_device(device, int(os.environ.get("LOCAL_RANK", 0)))
+        # Graphs cannot be captured on the default stream, and DDP must be built where they are.
+        with torch.cuda.stream(_own_stream(chosen)):
+            if watchdog is None:
+                yield World(chosen)
+            else:
+                # NCCL refuses ranks that share a GPU.
+                own_gpu = chosen.type == "cuda" and ":" not in (device or "")
+                host, chores = _connect("nccl" if own_gpu else "gloo")
+                yield World(chosen, dist.get_rank(), dist.get_world_size(), host, chores, watchdog)
 
 
 def _own_stream(device: torch.device) -> torch.cuda.Stream | None:
@@ -140,16 +130,44 @@ def _own_stream(device: torch.device) -> torch.cuda.Stream | None:
 
 
 @cache
+def _rendezvous() -> tuple[dist.Store, int, int]:
+    """The ranks' store, this rank and their number."""
+    store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(minutes=30)))
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)  # the store outlives a restart
+    return dist.PrefixStore(f"mcg {attempt}", store), rank, size
+
+
+@cache
+def _watchdog() -> Watchdog:
+    store, rank, size = _rendezvous()
+    watchdog = Watchdog(store.clone(), rank, size)  # a connection serves one call at a time
+    atexit.register(watchdog.close)
+    return watchdog
+
+
+@cache
 def _connect(backend: str) -> list[Any]:
-    """Once for a process: connecting again would read stale addresses from torchrun's store."""
-    # Ranks record their graphs at different steps, and registering buffers may need all at once.
+    """Once for a process: connecting again would read stale addresses from the store."""
+    store, rank, size = _rendezvous()
+    if interface := shared_interface(store, rank, size):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    # Buffers registered with NCCL must lie alike on all ranks, which torch does not promise.
     os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
-    start_process_group(backend)
+    start_process_group(
+        backend, store=dist.PrefixStore("groups", store), rank=rank, world_size=size
+    )
     return [dist.new_group(backend="gloo", timeout=limit) for limit in (None, LONGEST_CHORE)]
 
 
 def start_process_group(backend: str, **settings: Any) -> None:
     if not dist.is_initialized():
         dist.init_process_group(backend, **settings)
-        atexit.register(dist.destroy_process_group)
-        atexit.register(gc.collect)  # runs first: NCCL cannot close while a CUDA graph holds it
+        atexit.register(_destroy_process_group)
+
+
+def _destroy_process_group() -> None:
+    if _watchdog.cache_info().currsize:
+        _watchdog().close()  # first, since after a failure it limits the time for the rest
+    release_graphs()  # NCCL cannot close while a graph holds it, and a traceback may hold a graph
+    if dist.is_initialized():
+        dist.destroy_process_group()
