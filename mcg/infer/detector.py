@@ -13,13 +13,14 @@ from mcg.detections import Detections
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.geometry.size import Size
+from mcg.infer.duplicates import nms_setting
 from mcg.infer.outputs import Ranking, best_classes, best_pairs, ranked_boxes
 from mcg.infer.reader import Reader
 from mcg.infer.runner import Runner
 from mcg.infer.sources import ImageLike
 from mcg.infer.tiling.crowds import SPLITS, Crowds, Look
 from mcg.infer.tiling.frames import Frame, View
-from mcg.infer.tiling.seams import by_frame
+from mcg.infer.tiling.scales import Joiner
 from mcg.infer.tiling.tiles import Tiling
 from mcg.model.weights import Weights
 from mcg.runtime.console import notice
@@ -38,7 +39,11 @@ class Detector:
         size: Size | str | int | None = None,
         device: str | None = None,
         tile: int | None = None,
+        nms_iou: float | None = None,
     ) -> None:
+        self.nms_iou = weights.nms_iou if nms_iou is None else nms_iou
+        if not 0 < self.nms_iou <= 1:
+            raise UserError(f"NMS IoU {nms_iou}: give a value above 0 and up to 1, which is none.")
         self.size = Size.parse(size or weights.size)
         self.classes = Classes(weights.class_names, weights.class_ids)
         self.threshold = weights.threshold
@@ -69,23 +74,26 @@ class Detector:
         size: Size | str | int | None = None,
         device: str | None = None,
         tile: int | None = None,
+        nms_iou: float | None = None,
     ) -> "Detector":
         """Open a run folder, a weights file or an ONNX file from `mcg export`.
 
         By default it runs at the size it was trained at, on tiles where a whole frame would show
         objects far smaller than training did. `tile` is a tile's side in pixels, or 0 for none.
+        `nms_iou` replaces the IoU of duplicate suppression that validation chose; 1 is none.
         """
         path = Path(weights).expanduser()
         if path.suffix != ".onnx":
-            return cls(Weights.load(path), size, device, tile)
+            return cls(Weights.load(path), size, device, tile, nms_iou)
         from mcg.infer.onnx.exported import Exported
 
-        return cls(Exported.load(path), size, device, tile)
+        return cls(Exported.load(path), size, device, tile, nms_iou)
 
     @property
     def setting(self) -> str:
-        """What a score must name: the input size, and the tiles if any image has had them."""
-        return f"{self.size}, tiles of {self.tiling.side}" if self._used_tiles else str(self.size)
+        """What a score must name: the input size, the tiles if any image has had them, and NMS."""
+        tiles = f", tiles of {self.tiling.side}" if self._used_tiles else ""
+        return f"{self.size}{tiles}{nms_setting(self.nms_iou)}"
 
     @overload
     def __call__(
@@ -114,21 +122,22 @@ class Detector:
     def detect(
         self, frames: Iterable[Frame], threshold: float | None = None
     ) -> Iterator[Detections]:
-        """Each query's best class, where it scores `threshold` or more."""
+        """Each object once, as its best class, where it scores `threshold` or more."""
         least = self.threshold if threshold is None else threshold
         if not 0 <= least <= 1:
             raise UserError(f"threshold {least}: give a score from 0 to 1.")
         look = partial(self._look, ranking=best_classes)
         crowds = Crowds(look, self.threshold, 0 if self.tile == 0 else SPLITS, self._notice_once)
         seen = ((view, crowds.complete(view, found)) for view, found in self._run(frames, look))
-        return by_frame(seen, least)
+        return Joiner(self.tiling, self.threshold, least, self.nms_iou, across_classes=True)(seen)
 
     def candidates(self, samples: Iterable[Sample]) -> Iterator[Detections]:
-        """What is scored: each view's best pairs of query and class, as many as it has queries."""
+        """What is scored: each view's best pairs of query and class, after class-wise NMS."""
         return self.candidates_in(map(_or_raise, self.read(samples)))
 
     def candidates_in(self, frames: Iterable[Frame]) -> Iterator[Detections]:
-        return by_frame(self._run(frames, partial(self._look, ranking=best_pairs)), 0)
+        join = Joiner(self.tiling, self.threshold, 0, self.nms_iou, across_classes=False)
+        return join(self._run(frames, partial(self._look, ranking=best_pairs)))
 
     def _run(self, frames: Iterable[Frame], look: Look) -> Iterator[tuple[View, Detections]]:
         def run(views: list[View]) -> Iterator[tuple[View, Detections]]:
@@ -151,13 +160,13 @@ class Detector:
 
     def _views(self, frame: Frame) -> Iterator[View]:
         self._used_tiles |= frame.detail is not None
-        if frame.detail is not None and self.tile is None and self.tiling.above:
+        if frame.detail is not None and self.tiling.adaptive:
             self._notice_once(
-                f"Frames longer than {self.tiling.above:,} px would show objects far smaller "
-                f"than training did, so they get tiles of {self.tiling.side:,} px too. "
+                "Some frames are larger than the training images, so they are also read in "
+                f"tiles of {self.tiling.side:,} px, and the scale that finds the most is used. "
                 "--tile sets the side, and 0 turns them off."
             )
-        return frame.views(self.tiling.side)
+        return frame.views(self.tiling)
 
     def _look(self, views: list[View], ranking: Ranking) -> list[Detections]:
         predictions = self.runner(torch.stack([view.pixels for view in views]))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from threading import Event
 
 import torch
 from torch import Tensor
@@ -17,12 +18,14 @@ from mcg.geometry.size import Size
 from mcg.images.decode import load_image
 from mcg.images.pixels import resize, to_tensor
 from mcg.infer.sources import ImageLike, Source, open_source
-from mcg.infer.tiling.frames import Frame
+from mcg.infer.tiling.frames import Frame, padded
 from mcg.infer.tiling.tiles import Tiling
+from mcg.runtime.console import notice
 from mcg.runtime.device import run_ahead, side_stream
 from mcg.runtime.parallel import parallel_map
 
 GROUP_PIXELS = 2**25  # 100 MB; a group is closed once it has so many
+_NVJPEG_FAILED = Event()
 
 Group = list[Source | UserError]
 
@@ -59,20 +62,22 @@ class Reader:
         results: dict[int, Frame | UserError] = {
             i: one for i, one in enumerate(group) if isinstance(one, UserError)
         }
-        alike: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
+        alike: dict[tuple[torch.Size, tuple[int, int]], dict[int, Tensor]] = defaultdict(dict)
         for i, pixels in self._decode(sources).items():
             if isinstance(pixels, UserError):
                 results[i] = pixels
             else:
-                alike[pixels.shape][i] = pixels.to(self.device)
+                filled = self.tiling.filled(sources[i].width, sources[i].height)
+                alike[pixels.shape, filled][i] = pixels.to(self.device)
         # One resize for each shape: a GPU would wait for a host that launched one for each image.
-        for images in alike.values():
+        for (_, filled), images in alike.items():
             parts = [pixels[None] for pixels in images.values()]
             joined = torch.cat(parts) if len(parts) > 1 else parts[0]
-            wholes = resize(joined, self.size.height, self.size.width).permute(0, 2, 3, 1)
+            wholes = padded(resize(joined, *filled[::-1]), self.size.height, self.size.width)
+            wholes = wholes.permute(0, 2, 3, 1)
             for (i, pixels), whole in zip(images.items(), wholes, strict=True):
                 detail = pixels if self._gets_tiles(sources[i]) else None
-                results[i] = Frame(whole, sources[i].width, sources[i].height, detail)
+                results[i] = Frame(whole, sources[i].width, sources[i].height, detail, filled)
         return [results[i] for i in range(len(group))]
 
     def _decode(self, sources: dict[int, Source]) -> dict[int, Tensor | UserError]:
@@ -83,17 +88,17 @@ class Reader:
     def _on_host(self, source: Source) -> Tensor | UserError:
         if isinstance(source.content, Tensor):
             return source.content
-        needed = self.size.width, self.size.height
+        needed = self.tiling.filled(source.width, source.height)
         if self._gets_tiles(source):
-            zoom = max(needed) / self.tiling.side
-            needed = math.ceil(source.width * zoom), math.ceil(source.height * zoom)
+            x, y = (self.size.width, self.size.height) / self.tiling.shape(self.tiling.side)
+            needed = math.ceil(source.width * x), math.ceil(source.height * y)
         try:
             return to_tensor(load_image(source.content, source.name, needed))
         except UserError as error:
             return UserError(str(error))
 
     def _gets_tiles(self, source: Source) -> bool:
-        return max(source.width, source.height) > self.tiling.above
+        return bool(self.tiling.sides(source.width, source.height))
 
 
 def decode_jpegs(sources: dict[int, Source], device: torch.device) -> dict[int, Tensor]:
@@ -106,11 +111,17 @@ def decode_jpegs(sources: dict[int, Source], device: torch.device) -> dict[int, 
                 content = bytearray(file.read_bytes() if isinstance(file, Path) else file)
                 if content.endswith(b"\xff\xd9"):  # nvJPEG pads a cut-off file without a word
                     encoded[i] = torch.frombuffer(content, dtype=torch.uint8)
+    if not encoded:
+        return {}
+    try:
+        return dict(zip(encoded, _nvjpeg(list(encoded.values()), device), strict=True))
     # It refuses some kinds that Pillow reads, and torchvision plans to drop its decoders.
-    with suppress(RuntimeError, ImportError):
-        if encoded:
-            return dict(zip(encoded, _nvjpeg(list(encoded.values()), device), strict=True))
-    return {}
+    except (RuntimeError, ImportError) as error:
+        if not _NVJPEG_FAILED.is_set():
+            _NVJPEG_FAILED.set()
+            reason = str(error).partition("\n")[0]
+            notice(f"nvJPEG failed, so some images are decoded on the CPU, more slowly: {reason}")
+        return {}
 
 
 def _nvjpeg(encoded: list[Tensor], device: torch.device) -> list[Tensor]:

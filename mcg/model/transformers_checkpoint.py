@@ -88,6 +88,9 @@ def read_checkpoint(path: Path, exact: bool) -> tuple[dict[str, Tensor], Setting
             # The training images' sizes are not recorded. COCO's are about the input's.
             "longest_side": max(size.height, size.width),
             "usual_side": max(size.height, size.width),
+            "aspects": (size.width / size.height,) * 3 if processor.get("do_pad") else None,
+            "largest_object": None,
+            "nms_iou": 1.0,
         }
     except (ValueError, AttributeError, KeyError, TypeError, SafetensorError) as error:
         raise UserError(f"{folder}: cannot be read as an RT-DETR detector ({error!r}).") from None

@@ -17,6 +17,7 @@ from mcg.runtime.tensor_file import TensorFormat
 
 FORMAT = TensorFormat("weights", version=1)
 BEST, LAST = "best.safetensors", "last.safetensors"
+_SIDES = "longest_side", "usual_side", "common_side"
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,22 @@ class Card:
     longest_side: int | None = None  # of the original training images
     native: bool = False  # trained on crops at the images' own resolution
     usual_side: int | None = None  # the median of the training images' longer sides
+    common_side: int | None = None  # their 95th percentile
+    # The least, usual and largest width over height of those images. None if they had any shape.
+    aspects: tuple[float, float, float] | None = None
+    largest_object: float | None = None  # its longer side, as a fraction of its image's
+    nms_iou: float = 1.0  # of two boxes that overlap by more, the weaker is dropped; 1 for none
 
     def at(self, size: Size) -> Self:
         """For another input size. A larger one holds longer images at the scale of training."""
         growth = max(1, max(size.height, size.width) / max(self.size.height, self.size.width))
-        longest, usual = (
-            side and round(side * growth) for side in (self.longest_side, self.usual_side)
-        )
-        return replace(self, size=size, longest_side=longest, usual_side=usual)
+        sides = {name: getattr(self, name) for name in _SIDES}
+        changes = {name: side and round(side * growth) for name, side in sides.items()}
+        if self.aspects:  # frames of the new input's own shape fill it too
+            wider = size.width * self.size.height / (size.height * self.size.width)
+            least, usual, most = self.aspects
+            changes["aspects"] = least * min(1, wider), usual * wider, most * max(1, wider)
+        return replace(self, size=size, **changes)
 
     def header(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(Card)}
@@ -48,7 +57,17 @@ class Card:
         values = {field.name: header[field.name] for field in fields(Card) if field.name in header}
         values |= {name: tuple(header[name]) for name in ("class_names", "class_ids")}
         values["size"] = Size(**header["size"])
-        return cls(**values, **rest)
+        if values.get("aspects"):
+            values["aspects"] = tuple(values["aspects"])
+        return cls(**_before_0_3(values["size"]) | values, **rest)
+
+
+def _before_0_3(size: Size) -> dict[str, Any]:
+    """What those cards lack. A square input says nothing of the images, and most are landscape."""
+    aspect = size.width / size.height
+    least, most = (min(aspect, 1), 2.0) if aspect <= 1 else (1.0, max(aspect, 2))
+    aspects = least, 1.5 if aspect == 1 else aspect, most
+    return {"aspects": aspects, "largest_object": 0.5, "nms_iou": 0.7}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import math
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
-from statistics import median_low
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 from mcg.data.dataset import Dataset
 from mcg.errors import UserError
 from mcg.eval.score import Scores
+from mcg.infer.duplicates import nms_setting
 from mcg.model.weights import BEST, LAST, Weights
 from mcg.runtime.console import notice
 from mcg.train.checkpoints import Progress
@@ -21,6 +23,7 @@ from mcg.train.log import Log
 from mcg.train.meter import Meter
 from mcg.train.options import Options
 from mcg.train.run_folder import RunFolder
+from mcg.train.shown import shown
 from mcg.train.stopping import StopRequests
 from mcg.train.trainer import Trainer
 from mcg.train.validation import validate
@@ -111,14 +114,18 @@ class Loop:
         affordable = not self.recipe.minutes or self._scoring <= MOST_SCORING * progress.seconds
         return new_part and images_since >= len(self.split) and affordable
 
+    @cached_property
+    def _shown(self) -> dict[str, Any]:
+        return shown(self.split, self.recipe.augmentation.native)
+
     def _validate(self) -> Scores:
         progress, classes = self.progress, self.dataset.classes
         weights = Weights(self.trainer.average, self.recipe.input_size, classes.names, classes.ids)
-        native, sides = self.recipe.augmentation.native, [*self.split.long_sides.elements()] or [0]
-        weights = replace(
-            weights, longest_side=max(sides), usual_side=median_low(sides), native=native
-        )
-        scores = validate(weights, self.dataset.split("val"), self.world)
+        with self.world.together():
+            weights = replace(weights, **self._shown)
+        val = self.dataset.split("val")
+        scores, nms_iou = validate(weights, val, self.world, self.recipe.suppress)
+        weights = replace(weights, nms_iou=nms_iou)
         ap, ap50 = scores.metrics["AP"], scores.metrics["AP50"]
         best = progress.best_ap is None or not ap < progress.best_ap  # true for NaN too
 
@@ -131,7 +138,7 @@ class Loop:
         if best and math.isfinite(ap):
             progress.best_ap = ap
         self.meter.write(scores.metrics)
-        setting = f"coco, val, {self.recipe.scored_at}"
+        setting = f"coco, val, {self.recipe.scored_at}{nms_setting(nms_iou)}"
         notice(f"step {progress.step}: AP {ap:.1f}, AP50 {ap50:.1f} ({setting})")
         return scores
 

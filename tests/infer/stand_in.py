@@ -39,7 +39,7 @@ class StandIn:
         logits = torch.full((len(pixels), self.queries, 2), -9.0)
         cxcywh = torch.full((len(pixels), self.queries, 4), 0.5)
         height, width = pixels.shape[1:3]
-        for image, one in enumerate(pixels.numpy()):
+        for image, one in enumerate(pixels.cpu().numpy()):
             spans = ndimage.find_objects(ndimage.label(one[..., 0] > 184)[0])
             spans = [span for span in spans if min(one[span].shape[:2]) >= 3]
             spans = [span for span in spans if one[span][1:-1, 1:-1, 0].min() > 230]  # not a blur
@@ -47,7 +47,7 @@ class StandIn:
                 box = (x.start + x.stop) / 2, (y.start + y.stop) / 2, *one[y, x].shape[1::-1]
                 cxcywh[image, query] = torch.tensor(box) / torch.tensor([width, height] * 2)
                 logits[image, query, int(one[y, x, 2].mean() > GROUND)] = 3
-        return Predictions(logits, cxcywh)
+        return Predictions(logits.to(pixels.device), cxcywh.to(pixels.device))
 
 
 def exact_weights(size="128", **card):

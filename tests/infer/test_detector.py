@@ -3,6 +3,8 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
+from threading import Event
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from mcg.errors import UserError
 from mcg.infer import reader
 from mcg.infer.predict import predict
 from mcg.infer.runner import MOST_GRAPHS, Runner
+from mcg.infer.sources import open_source
 from mcg.model.weights import Weights
 from tests.infer.stand_in import assert_finds, exact_detector, painted
 
@@ -178,9 +181,27 @@ def test_images_decoded_ahead_on_the_gpu_keep_their_own_pixels(weights, photo, t
     files = [tmp_path / f"{i}.jpg" for i in range(200)]
     for i, file in enumerate(files):
         photo.rotate(i).save(file)
-    detector = Detector.load(weights, device="cuda")
-    for found, file in zip(detector(files), files, strict=True):
-        np.testing.assert_allclose(found.scores[:10], detector(file).scores[:10], atol=2e-3)
+    detector, ahead = Detector.load(weights, device="cuda"), []
+
+    def frames():
+        for frame in detector.read(files):
+            ahead.append(frame.pixels.clone())
+            yield frame
+
+    list(detector.detect(frames()))  # the model runs while later files are decoded
+    for pixels, file in zip(ahead, files, strict=True):
+        alone = next(detector.read([file])).pixels
+        # A batch may go to the hardware decoder. The next file, turned by 1°, differs by more.
+        assert (pixels.float() - alone).abs().mean() < 1
+
+
+def test_a_failing_nvjpeg_is_told_once(monkeypatch, photo, tmp_path, capsys):
+    monkeypatch.setattr(reader, "_NVJPEG_FAILED", Event())
+    monkeypatch.setattr(reader, "_nvjpeg", Mock(side_effect=RuntimeError("status 5")))
+    photo.save(tmp_path / "a.jpg")
+    for _ in range(2):
+        assert reader.decode_jpegs({0: open_source(tmp_path / "a.jpg")}, "cuda") == {}
+    assert capsys.readouterr().err.count("status 5") == 1
 
 
 def test_detecting_does_not_import_the_compiler(weights):

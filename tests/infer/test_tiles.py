@@ -76,9 +76,9 @@ def test_the_whole_frame_adds_only_large_objects_and_a_weak_box_shapes_nothing()
     assert merge([left, right], whole).xyxy.tolist() == [[60, 10, 120, 30], [10, 40, 170, 90]]
 
 
-def test_only_frames_over_twice_the_training_images_get_tiles_by_default(capsys):
+def test_only_frames_well_over_the_training_images_get_tiles_by_default(capsys):
     detector, xyxy = exact_detector(longest_side=128), [(10, 10, 30, 30), (200, 100, 204, 104)]
-    assert len(detector(painted(256, 256, xyxy))) == 1
+    assert len(detector(painted(160, 160, xyxy))) == 1
     assert (detector.setting, capsys.readouterr().err) == ("128", "")
     for found in detector([painted(257, 256, xyxy)] * 2):
         assert_finds(found, xyxy)
@@ -90,7 +90,6 @@ def test_default_tiles_show_objects_as_most_training_images_did():
     xyxy = scattered(410, 200, 12)[0]
     detector = exact_detector(longest_side=200, usual_side=128)
     assert_finds(detector(painted(410, 200, xyxy)), xyxy)
-    assert detector.tiling == (128, 400)
 
 
 def test_a_model_of_native_crops_always_sees_objects_at_their_own_scale():
@@ -164,4 +163,4 @@ def test_training_records_what_tiles_depend_on(cli, tmp_path):
     assert cli("train", *recipe, *run, "--workers", 0)[0] == 0
     weights = Weights.load(tmp_path / "run")
     assert (weights.longest_side, weights.native) == (128, True)
-    assert Detector(weights, device="cpu").tiling == (64, 0)
+    assert Detector(weights, device="cpu").tiling.sides(50, 50) == [64]

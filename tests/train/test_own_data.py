@@ -42,13 +42,13 @@ def test_eval_scores_only_what_training_held_out(cli, run, tmp_path, folder):
     )
 
 
-def test_the_weights_know_the_usual_and_the_longest_image(cli, run, tmp_path):
+def test_the_weights_know_the_usual_image(cli, run, tmp_path):
     run.data = tmp_path / "sizes"
     write_yolo(run.data / "train", 5)
     write_yolo(run.data / "val", 1)
     Image.new("RGB", (50, 300)).save(run.data / "train/images/0.jpg")
     assert cli("train", *run.arguments("--steps", 1))[0] == 0
-    assert Detector.load(run.out).tiling == (64, 600)
+    assert Detector.load(run.out).tiling.above == 80  # one long image changes nothing
 
 
 def test_a_run_does_not_go_on_with_another_hold_out(cli, run, tmp_path):

@@ -28,7 +28,7 @@ def stored(tmp_path):
 
 def test_weights_give_the_same_boxes(stored):
     image = open_dataset(stored / "shards").split("val")[0].image
-    found = Detector.load(stored / "run", device="cpu")(image, threshold=0).to_numpy()
+    found = Detector.load(stored / "run", device="cpu", nms_iou=1)(image, threshold=0).to_numpy()
     expected = np.array(json.loads((stored / "found.json").read_text()))
     differences = abs(found[:, None] - expected) * (1, 1, 1, 1, 100, 1)
     assert found.shape == expected.shape

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mcg.images.pixels import GREY, resize
-from mcg.infer.tiling.tiles import grid
+from mcg.infer.tiling.tiles import Tiling, grid
 
 
 class View(NamedTuple):
@@ -18,8 +18,9 @@ class View(NamedTuple):
     pixels: Tensor  # (H, W, 3) uint8
     window: NDArray[np.floating]  # xyxy: what it shows, in pixels of the original
     frame: NDArray[np.floating]  # xyxy: all of the original
-    overview: bool = False  # tiles follow, so only its large objects count
+    overview: bool = False  # the whole frame, which tiles follow
     last: bool = True  # of its frame
+    tile: float = 0  # the longer side of a tile, in pixels of the original
 
     def place(self, shares: NDArray[np.floating]) -> NDArray[np.floating]:
         """xyxy as shares of the input, to pixels of the original."""
@@ -32,26 +33,37 @@ class Frame(NamedTuple):
     width: int  # of the original image, upright
     height: int
     detail: Tensor | None = None  # (3, h, w): what its tiles are cut from, if it gets any
+    filled: tuple[int, int] | None = None  # the width and height of `pixels` that are not padding
 
-    def views(self, tile: int) -> Iterator[View]:
+    def views(self, tiling: Tiling) -> Iterator[View]:
         """The whole frame, then its tiles. A frame that fits one tile gives only that."""
+        height, width = self.pixels.shape[:2]
         frame = np.array([0.0, 0.0, self.width, self.height])
-        whole = View(self.pixels, frame, frame)
+        padding = np.tile(np.divide((width, height), self.filled), 2) if self.filled else 1
+        whole = View(self.pixels, frame * padding, frame)
         if self.detail is None:
             yield whole
             return
-        height, width = self.pixels.shape[:2]
         stored = np.array([self.detail.shape[2], self.detail.shape[1]])
-        sides = np.array([width, height]) * tile / max(width, height) * stored / frame[2:]
-        windows = grid(*stored, *sides.round().clip(1).astype(int))
-        if len(windows) > 1:
+        tiles = [
+            (side, window)
+            for side in tiling.sides(self.width, self.height)
+            for window in grid(
+                *stored, *(tiling.shape(side) * stored / frame[2:]).round().clip(1).astype(int)
+            )
+        ]
+        if len(tiles) > 1:
             yield whole._replace(overview=True, last=False)
-        for number, window in enumerate(windows, 1):
+        for number, (side, window) in enumerate(tiles, 1):
             left, top, right, bottom = window.tolist()
             part = self.detail[:, top:bottom, left:right]
-            # As in training, grey fills what a small image leaves of a tile.
-            missing = 0, right - left - part.shape[2], 0, bottom - top - part.shape[1]
-            part = F.pad(part, missing, value=GREY) if any(missing) else part
+            part = padded(part, bottom - top, right - left)
             original = window * np.tile(frame[2:], 2) / np.tile(stored, 2)
             pixels = resize(part, height, width).permute(1, 2, 0)
-            yield View(pixels, original, frame, last=number == len(windows))
+            yield View(pixels, original, frame, last=number == len(tiles), tile=side)
+
+
+def padded(pixels: Tensor, height: int, width: int) -> Tensor:
+    """As in training, grey fills what an image leaves of the input: here the right and bottom."""
+    missing = 0, width - pixels.shape[-1], 0, height - pixels.shape[-2]
+    return F.pad(pixels, missing, value=GREY) if any(missing) else pixels

@@ -1,10 +1,10 @@
 """Joins what overlapping tiles and a pass over the whole frame found.
 
 Two boxes from different views are one object if they agree in the area that both views show. Boxes
-of one view are never joined: the model gives each object once, and objects do overlap.
+of one view are never joined, since objects do overlap; only its near copies are dropped.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcg.detections import Detections
-from mcg.infer.tiling.frames import View
+from mcg.infer.duplicates import distinct
 from mcg.infer.tiling.tiles import OVERLAP
 
 EDGE = 0.02  # a box within this share of a tile's side from a seam may be cut by it
 SAME = 0.5  # the IoU from which two boxes agree
+WITHIN_VIEW = 0.7  # the IoU above which two boxes of one view and class are copies
 TRUSTED = 0.5  # a box with less than this share of its object's best score does not shape it
 
 Floats = NDArray[np.floating]
@@ -28,6 +29,10 @@ class Seen(NamedTuple):
     window: Floats  # xyxy
     found: Detections
 
+    def uncut(self, frame: Floats) -> Detections:
+        """Without the boxes that end at a seam."""
+        return self.found[~_cut(self, frame).any(1)]
+
     def clipped(self) -> "Seen":
         """Without what lies outside the window."""
         xyxy = self.found.xyxy
@@ -35,26 +40,16 @@ class Seen(NamedTuple):
         return Seen(self.window, replace(self.found, xyxy=_within(xyxy, self.window))[inside])
 
 
-def by_frame(seen: Iterable[tuple[View, Detections]], least: float) -> Iterator[Detections]:
-    """Joins each frame's views, and keeps what scores `least` or more."""
-    views: list[Seen] = []
-    for view, found in seen:
-        if views or not view.last:  # a weaker piece may complete a box
-            views.append(Seen(view.window, found[found.scores >= TRUSTED * least]))
-        if view.last:
-            found, views = merge(views[1:], views[0]) if views else found, []
-            found = Seen(view.frame, found[found.scores >= least]).clipped().found
-            yield replace(found, xyxy=found.xyxy.astype(np.float32))
-
-
 def merge(tiles: Sequence[Seen], whole: Seen) -> Detections:
     """Each object once, best first."""
     # An object that fits in the overlap is whole in some tile, which sees it better.
     overlap = OVERLAP * _sides(tiles[0].window)
-    views = [Seen(whole.window, whole.found[(_sides(whole.found.xyxy) > overlap).any(1)])]
+    large = whole.found[(_sides(whole.found.xyxy) > overlap).any(1)]
+    views = [Seen(whole.window, large[~_held(large, tiles, whole.window)])]
     for tile in tiles:
         sliver = _cut(tile, whole.window) & (_sides(tile.found.xyxy) < 0.75 * overlap)
         views.append(Seen(tile.window, tile.found[~sliver.any(1)]))
+    views = [Seen(window, distinct(found, WITHIN_VIEW)) for window, found in views]
     xyxy, scores, labels = (
         np.concatenate([getattr(view.found, field) for view in views])
         for field in ("xyxy", "scores", "labels")
@@ -77,6 +72,15 @@ def merge(tiles: Sequence[Seen], whole: Seen) -> Detections:
     boxes = np.where(cut[leaders, None], bounds[names], xyxy[leaders])
     merged = Detections(boxes, best[names], labels[leaders], whole.found.classes)
     return merged[np.argsort(-merged.scores, kind="stable")]
+
+
+def _held(found: Detections, tiles: Sequence[Seen], frame: Floats) -> NDArray[np.bool_]:
+    """Whether some tile shows each box whole, clear of its seams."""
+    held = np.zeros(len(found), bool)
+    for window, _ in tiles if len(found) else ():
+        inside = (_within(found.xyxy, window) == found.xyxy).all(1)
+        held |= inside & ~_cut(Seen(window, found), frame).any(1)
+    return held
 
 
 def _objects(views: Sequence[Seen]) -> NDArray[np.int64]:
