@@ -10,9 +10,10 @@ from mcg.data.shards.store import shown
 from mcg.errors import UserError
 from mcg.eval.report import Setting, write_report
 from mcg.eval.score import Scores
+from mcg.infer.duplicates import nms_setting
 from mcg.model.pretrained import start_from
 from mcg.model.rtdetr import RTDETR
-from mcg.model.weights import LAST
+from mcg.model.weights import LAST, read_weights
 from mcg.runtime.console import counted, notice
 from mcg.train.advice import advice
 from mcg.train.begun import continued
@@ -113,7 +114,8 @@ def _start(
 
 
 def _finish(folder: RunFolder, scores: Scores, dataset: Dataset, data: str, recipe: Recipe) -> None:
-    setting = Setting(str(folder.path / LAST), data, "val", recipe.scored_at)
+    nms = nms_setting(read_weights(folder.path / LAST)[2].nms_iou)
+    setting = Setting(str(folder.path / LAST), data, "val", recipe.scored_at + nms)
     training = curves(folder.path, "loss", "AP", "AP50", "rate", "images_per_second")
     page = write_report(folder.path, scores, dataset.split("val"), setting, training)
     folder.finish()

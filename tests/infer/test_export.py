@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -13,6 +14,8 @@ from mcg.geometry.size import Size
 from mcg.images.pixels import resize
 from mcg.infer.onnx import export
 from mcg.infer.onnx.exported import Exported
+from mcg.infer.onnx.fitting import fitted
+from mcg.infer.tiling.tiles import Tiling
 from mcg.model.weights import Weights
 from tests.model.helpers import trained_like
 
@@ -60,8 +63,20 @@ def test_a_file_of_another_size_gives_the_weights_boxes_at_that_size(weights, ph
 @pytest.mark.parametrize("shape", [(64, 96), (171, 300), (20, 500)])
 def test_the_file_resizes_as_training_does(shape):
     pixels = torch.randint(256, (3, *shape), dtype=torch.uint8)
-    stretched = 255 * export.stretch(pixels.permute(1, 2, 0)[None], 64, 96)[0]
+    stretched = 255 * fitted(pixels.permute(1, 2, 0)[None], Tiling(Size(64, 96), 1.5))[0][0]
     assert (stretched - resize(pixels, 64, 96)).abs().max() < 1.1
+
+
+def test_the_file_pads_and_suppresses_as_the_detector_does(weights, photo, tmp_path):
+    loaded = replace(Weights.load(weights), aspects=(1.5, 1.5, 1.5), nms_iou=0.001)
+    export.export(loaded, tmp_path / "a.onnx")
+    exported = Exported.load(tmp_path / "a.onnx")
+    for size in (30, 64), (96, 20), (96, 64):  # these need no resizing, which rounds
+        photo = photo.resize(size)
+        xyxy, scores, *_ = exported.outputs(torch.from_numpy(np.array(photo))[None])
+        expected = Detector(loaded, device="cpu")(photo)
+        assert size != (96, 64) or len(expected) < len(scores[0])
+        assert_same_boxes(xyxy[scores > 0], expected.xyxy, 0.05)
 
 
 def test_the_detector_and_the_commands_take_the_file(cli, file, weights, photo, tmp_path):

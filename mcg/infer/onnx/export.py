@@ -14,8 +14,11 @@ from torch import Tensor, nn
 from mcg.data.scenes import scene
 from mcg.errors import UserError
 from mcg.files import atomic_file
+from mcg.infer.duplicates import NO_NMS, distinct_mask
 from mcg.infer.onnx.exported import CARD, INPUT, OUTPUTS, Exported
+from mcg.infer.onnx.fitting import fitted
 from mcg.infer.outputs import best_classes, ranked_boxes
+from mcg.infer.tiling.tiles import Tiling
 from mcg.model.backbone import DeformableConv
 from mcg.model.selection import rows_of
 from mcg.model.weights import FORMAT, Weights
@@ -36,32 +39,25 @@ class EndToEnd(nn.Module):
 
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self.model, self.size = deepcopy(weights.model).cpu(), weights.size
+        self.model, self.nms_iou = deepcopy(weights.model).cpu(), weights.nms_iou
+        self.tiling = Tiling.choose(weights, tile=0)
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        predictions = self.model(stretch(images, self.size.height, self.size.width))
+        pixels, extent = fitted(images, self.tiling)
+        predictions = self.model(pixels)
         ranked = best_classes(predictions.logits)
         xyxy, scores, labels = ranked_boxes(predictions, ranked)
-        sides = torch.stack([torch.scalar_tensor(images.shape[axis]) for axis in (2, 1, 2, 1)])
         logits = rows_of(predictions.logits, ranked.queries)
-        return xyxy * sides, scores, labels, logits
-
-
-def stretch(images: Tensor, height: int, width: int) -> Tensor:
-    """`pixels.resize` as two matrix products, as runtimes need not support Resize's antialiasing.
-
-    Returns (B, 3, height, width), from 0 to 1.
-    """
-    planes = images.float().permute(0, 3, 1, 2)
-    return _filters(images.shape[1], height) @ (planes @ _filters(images.shape[2], width).T) / 255
-
-
-def _filters(inputs: int, outputs: int) -> Tensor:
-    step = torch.scalar_tensor(inputs) / outputs
-    distance = (torch.arange(outputs)[:, None] + 0.5) * step - (torch.arange(inputs) + 0.5)
-    weights = (1 - distance.abs() / step.clamp(min=1)).relu()
-    return weights / weights.sum(1, keepdim=True)
+        sides = torch.stack([torch.scalar_tensor(images.shape[axis]) for axis in (2, 1, 2, 1)])
+        xyxy = xyxy * extent.repeat(2)
+        keep = (xyxy[..., 0] <= sides[0]) & (xyxy[..., 1] <= sides[1])  # not in the padding
+        xyxy = xyxy.minimum(sides)
+        if self.nms_iou < NO_NMS:
+            keep &= distinct_mask(xyxy, labels, self.nms_iou)
+        # Shapes are fixed, so a dropped box goes to the end with a score of 0.
+        scores, order = (scores * keep).topk(scores.shape[1])
+        return rows_of(xyxy, order), scores, labels.gather(1, order), rows_of(logits, order)
 
 
 class _StandardDeformableConv(DeformableConv):
