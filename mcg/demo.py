@@ -48,4 +48,4 @@ def demo(out: Path, recipe: Recipe = RECIPE) -> Evaluation | None:
         predict(detector, dict(list(find_sources(scenes / "test").items())[:PICTURES]), drawn)
     benchmark = Benchmark(shards, "test", "coco", "numpy")
     found = list(detector.candidates(benchmark.split))
-    return benchmark.of_detections(found, str(run), detector.setting)
+    return benchmark.of_detections(found, str(run), detector.setting, detector.threshold)

@@ -33,6 +33,7 @@ def evaluate(
     protocol: Protocol = "coco",
     size: str | int | None = None,
     tile: int | None = None,
+    threshold: float | None = None,
     out: Path | str | None = None,
     id_offset: int = 0,
     allow_missing: bool = False,
@@ -49,6 +50,8 @@ def evaluate(
         protocol: COCO's twelve metrics, or the seven of the VisDrone challenge's toolkit.
         size: The input size, N or HxW. Weights run at it; results are labelled with it.
         tile: Run weights on overlapping tiles of this side too; 0 for none.
+        threshold: The confidence for precision and recall. By default the weights' own, and for
+            results the one of best F1.
         out: A new folder for report.html and scores.json.
         id_offset: Added to the results' class ids.
         allow_missing: Score an image that has no results file as one with no detections.
@@ -67,7 +70,7 @@ def evaluate(
         raise UserError("a Detector has its size, tile and device. Give them to Detector.load.")
 
     with atomic_folder(Path(out)) if out else nullcontext() as scratch:
-        benchmark = Benchmark(data, split, protocol, engine)
+        benchmark = Benchmark(data, split, protocol, engine, threshold)
         if not isinstance(source, Path | str):
             evaluation = evaluate_detector(benchmark, source, "the detector")
         elif results:
@@ -78,7 +81,13 @@ def evaluate(
         if scratch:
             from mcg.eval.report import write_report
 
-            write_report(scratch, evaluation.scores, benchmark.split, evaluation.setting)
+            write_report(
+                scratch,
+                evaluation.scores,
+                benchmark.split,
+                evaluation.setting,
+                about=evaluation.about,
+            )
     return evaluation
 
 
@@ -90,6 +99,7 @@ def compare(
     protocol: Protocol = "coco",
     names: Sequence[str] = (),
     sizes: Sequence[str | int] = (),
+    threshold: float | None = None,
     out: Path | str | None = None,
     id_offsets: Sequence[int] = (),
     allow_missing: bool = False,
@@ -104,6 +114,7 @@ def compare(
         protocol: COCO's twelve metrics, or the seven of the VisDrone challenge's toolkit.
         names: What to call each detector instead of its path.
         sizes: The input size, as in `evaluate`: one for all, or one for each.
+        threshold: The confidence for precision and recall, as in `evaluate`.
         out: A new folder for report.html and scores.json.
         id_offsets: Added to the results' class ids: one for all, or one for each.
         allow_missing: Score an image that has no results file as one with no detections.
@@ -123,7 +134,7 @@ def compare(
     data = unseen_part(data, split, list(filter(_is_weights, paths)))
 
     with atomic_folder(Path(out)) if out else nullcontext() as scratch:
-        benchmark = Benchmark(data, split, protocol)
+        benchmark = Benchmark(data, split, protocol, threshold=threshold)
         evaluations = [
             evaluate_weights(benchmark, path, name, size, device)
             if _is_weights(path)
@@ -174,7 +185,7 @@ def evaluate_detector(benchmark: Benchmark, detector: "Detector", name: str) -> 
     keep_freed_memory()
     check_classes(name, detector.classes, benchmark.classes, benchmark.labels)
     found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
-    return benchmark.of_detections(list(found), name, detector.setting)
+    return benchmark.of_detections(list(found), name, detector.setting, detector.threshold)
 
 
 def _existing(results: Path | str) -> Path:

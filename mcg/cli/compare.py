@@ -15,6 +15,7 @@ def run(
     protocol: Literal["coco", "visdrone"] = "coco",
     name: UseAppendAction[tuple[str, ...]] = (),
     size: UseAppendAction[tuple[str, ...]] = (),
+    threshold: float | None = None,
     out: Path | None = None,
     json: bool = False,
     id_offset: UseAppendAction[tuple[int, ...]] = (),
@@ -30,6 +31,7 @@ def run(
         protocol: COCO's twelve numbers, or the seven of the VisDrone challenge's toolkit.
         name: What to call a detector instead of its path. Give it once for each.
         size: The input size, N or HxW, as in `mcg eval`. Give it once, or once for each detector.
+        threshold: The confidence for precision and recall, as in `mcg eval`.
         out: A new folder for report.html and scores.json.
         json: Print the scores as one JSON object.
         id_offset: Added to the results' class ids. Give it once, or once for each detector.
@@ -47,6 +49,7 @@ def run(
         protocol=protocol,
         names=name,
         sizes=size,
+        threshold=threshold,
         out=out,
         id_offsets=id_offset,
         allow_missing=allow_missing,

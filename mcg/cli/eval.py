@@ -13,6 +13,7 @@ def run(
     protocol: Literal["coco", "visdrone"] = "coco",
     size: str | None = None,
     tile: int | None = None,
+    threshold: float | None = None,
     out: Path | None = None,
     json: bool = False,
     id_offset: int = 0,
@@ -24,13 +25,15 @@ def run(
 
     Args:
         data: A folder or URL of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
-        weights: A run folder, weights file or ONNX file to run on the images.
+        weights: A run folder, weights file, ONNX file or Hub name, to run on the images.
         results: A folder of VisDrone or YOLO text files, or a COCO JSON file.
         split: The split to score.
         protocol: COCO's twelve numbers, or the seven of the VisDrone challenge's toolkit.
         size: The input size, N or HxW. Weights run at it instead of their own; results are
             labelled with it.
         tile: Run weights on overlapping tiles of this side too, as in `mcg predict`; 0 for none.
+        threshold: The confidence for precision and recall. By default the weights' own, and for
+            results the one of best F1.
         out: A new folder for report.html and scores.json.
         json: Print the scores as one JSON object.
         id_offset: Added to the results' class ids: 1 if they count from 0 and the data from 1.
@@ -39,7 +42,6 @@ def run(
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
     from mcg.api.evaluation import evaluate
-    from mcg.eval.summary import class_table, metrics_table, print_tables
 
     evaluation = evaluate(
         data,
@@ -49,16 +51,13 @@ def run(
         protocol=protocol,
         size=size,
         tile=tile,
+        threshold=threshold,
         out=out,
         id_offset=id_offset,
         allow_missing=allow_missing,
         engine=engine,
         device=device,
     )
-    if json:
-        print(dumps(evaluation.to_json()))
-    else:
-        tables = [metrics_table(evaluation.scores), class_table(evaluation.scores)]
-        print_tables(f"{evaluation.setting.detector}: {evaluation.caption}", tables)
+    print(dumps(evaluation.to_json()) if json else evaluation)
     if out:
         notice(f"Report: {out / 'report.html'}")

@@ -6,6 +6,7 @@ from pathlib import Path
 from mcg.data.dataset import open_dataset
 from mcg.data.shards.store import shown
 from mcg.detections import Detections
+from mcg.errors import UserError
 from mcg.eval.results import read_results
 from mcg.eval.score import Engine, Protocol, check_engine, score, without_images
 from mcg.eval.summary import Evaluation, Setting
@@ -20,8 +21,12 @@ class Benchmark:
         split: str = "val",
         protocol: Protocol = "coco",
         engine: Engine = "numpy",
+        threshold: float | None = None,
     ) -> None:
         check_engine(protocol, engine)
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise UserError(f"threshold {threshold}: give a score from 0 to 1.")
+        self.threshold = threshold
         dataset = open_dataset(data)
         self.data, self.protocol, self.engine = shown(data), protocol, engine
         self.split = dataset.split(split)
@@ -29,9 +34,15 @@ class Benchmark:
         self.labels = without_images(self.split)
 
     def of_detections(
-        self, detections: Sequence[Detections], name: str, size: str | None = None
+        self,
+        detections: Sequence[Detections],
+        name: str,
+        size: str | None = None,
+        threshold: float | None = None,
     ) -> Evaluation:
-        scores = score(self.labels, detections, self.classes, self.protocol, self.engine)
+        """`threshold` is the detector's own, which serves unless the benchmark has one."""
+        at = threshold if self.threshold is None else self.threshold
+        scores = score(self.labels, detections, self.classes, self.protocol, self.engine, at)
         return Evaluation(scores, Setting(name, str(self.data), self.split.name, size))
 
     def of_results(

@@ -1,6 +1,7 @@
 """Score detections against labelled images."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -17,6 +18,8 @@ from mcg.eval.tables import Floats, found_of, objects_of
 
 Protocol = Literal["coco", "visdrone"]
 Engine = Literal["numpy", "pycocotools"]
+
+MOST_DENSE = 200  # classes whose confusions are also written as a full matrix
 
 
 @dataclass(frozen=True)
@@ -41,31 +44,38 @@ class Scores:
 
     @property
     def threshold(self) -> float:
-        """The confidence of best F1: keep detections of this score or more."""
+        """The confidence of `rates`. Unless `score` was given one, it is that of best F1."""
         return self.diagnosis.threshold
 
     @property
     def objects(self) -> int:
         return sum(one.objects for one in self.per_class)
 
+    @property
+    def by_name(self) -> dict[str, ClassScores]:
+        """`per_class` by name. Classes that share a name have their ids added."""
+        uses = Counter(one.name for one in self.per_class)
+        return {
+            one.name if uses[one.name] == 1 else f"{one.name} ({one.id})": one
+            for one in self.per_class
+        }
+
     def to_json(self) -> dict[str, Any]:
-        names = [one.name for one in self.per_class]
+        seen, classes = self.diagnosis, len(self.per_class)
         return {
             "protocol": self.protocol,
             "images": self.images,
             "objects": self.objects,
             **_nullable(self.metrics),
             "threshold": self.threshold,
+            "threshold_tuned": seen.tuned,
             **_nullable(self.rates),
             "per_class": {
-                one.name if names.count(one.name) == 1 else f"{one.name} ({one.id})": {
-                    "id": one.id,
-                    "objects": one.objects,
-                    **_nullable(one.metrics),
-                }
-                for one in self.per_class
+                name: {"id": one.id, "objects": one.objects, **_nullable(one.metrics)}
+                for name, one in self.by_name.items()
             },
-            "confusion": self.diagnosis.confusion.tolist(),
+            "confusion": seen.confusion_matrix(range(classes)) if classes <= MOST_DENSE else None,
+            "confusions": [[*pair, count] for pair, count in sorted(seen.confusions.items())],
         }
 
 
@@ -80,10 +90,12 @@ def score(
     classes: Classes,
     protocol: Protocol = "coco",
     engine: Engine = "numpy",
+    threshold: float | None = None,
 ) -> Scores:
     """Score `detections`, which are in the order of `samples`.
 
     A detection's class is matched to `classes` by name; one that is not among them is not scored.
+    Precision and recall are at `threshold`, or else at the confidence of best F1 on these images.
     """
     check_engine(protocol, engine)
     samples = without_images(samples)
@@ -104,13 +116,13 @@ def score(
         evaluate = {"coco": coco.evaluate, "visdrone": visdrone.evaluate}[protocol]
         ranked = rankings(found, image_keys, len(classes))
         figures = evaluate(found, objects, pairs.of_one_class(found, objects), ranked)
-    diagnosis = diagnose(found, objects, pairs, len(classes))
+    diagnosis = diagnose(found, objects, pairs, len(classes), threshold)
 
     per_class = [
         ClassScores(
             name,
             classes.ids[k],
-            int(diagnosis.confusion[k].sum()),
+            int(diagnosis.counts[k, 2]),
             _percent({metric: v[k] for metric, v in figures.by_class.items()} | diagnosis.rates(k)),
         )
         for k, name in enumerate(classes.names)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from io import StringIO
 from typing import Any
 
 from rich import box
@@ -24,8 +25,20 @@ class Setting:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """One detector's scores, with what they were measured on. It prints as tables."""
+
     scores: Scores
     setting: Setting
+    about: dict[str, str] = field(default_factory=dict)  # the model, hardware and so on
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """In percent: the protocol's, then precision, recall and F1 at the threshold."""
+        return self.scores.metrics | self.scores.rates
+
+    def __repr__(self) -> str:
+        tables = [metrics_table(self.scores), class_table(self.scores)]
+        return tables_text(f"{self.setting.detector}: {self.caption}", tables)
 
     @property
     def ground(self) -> str:
@@ -44,7 +57,8 @@ class Evaluation:
         return f"{self.ground}, input size {self.size}"
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.setting) | self.scores.to_json()
+        about = {"about": self.about} if self.about else {}
+        return asdict(self.setting) | about | self.scores.to_json()
 
 
 @dataclass(frozen=True)
@@ -79,9 +93,10 @@ def class_table(scores: Scores) -> Table:
     columns = ["AP", "AP50", "AP75", "AR100", "precision", "recall", "F1"]
     rows = [(one.name, one.objects, one.metrics) for one in scores.per_class]
     rows.append(("all", scores.objects, scores.metrics | scores.rates))
+    tuned = " (best F1 on these images)" if scores.diagnosis.tuned else ""
     return Table(
         "By class",
-        f"Precision, recall and F1 are at IoU 0.5 and confidence {scores.threshold:.3g} (best F1).",
+        f"Precision, recall and F1 are at IoU 0.5 and confidence {scores.threshold:.3g}{tuned}.",
         ["class", "objects", *columns],
         [[name, f"{n:,}", *(percent(figures[c]) for c in columns)] for name, n, figures in rows],
     )
@@ -97,8 +112,21 @@ def class_ap_table(evaluations: Sequence[Evaluation]) -> Table:
 
 
 def print_tables(caption: str, tables: Sequence[Table]) -> None:
+    print(tables_text(caption, tables))
+
+
+def tables_text(caption: str, tables: Sequence[Table]) -> str:
     # Markup is off because cells hold users' names. No width, so that no figure is cut short.
-    console = Console(markup=False, emoji=False, highlight=False, width=10_000)
+    text = StringIO()
+    console = Console(
+        file=text,
+        force_jupyter=False,
+        color_system=None,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=10_000,
+    )
     console.print(_printable(caption))
     for table in tables:
         shown = RichTable(
@@ -109,6 +137,7 @@ def print_tables(caption: str, tables: Sequence[Table]) -> None:
         for row in table.rows:
             shown.add_row(*map(_printable, row))
         console.print(f"\n{table.title}. {table.note}", shown)
+    return text.getvalue().rstrip("\n")
 
 
 def _printable(text: str) -> str:

@@ -144,6 +144,17 @@ def test_the_commonest_confusions_are_named_among_many_classes(tmp_path):
     assert "kind150 taken for kind199 (2), kind7 taken for kind8 (1)." in page.text
 
 
+def test_the_report_grows_with_the_classes_and_not_with_their_square(tmp_path):
+    classes = Classes(tuple(f"kind{k}" for k in range(10_000)), tuple(range(10_000)))
+    boxes = [[k, 0, 1, 10] for k in range(300)]
+    samples = [replace(sample("a", boxes, range(300)), image=tmp_path / "absent.jpg")]
+    found = detections(boxes, [0.9] * 300, [9_999, *range(1, 300)], classes)
+    page = write_report(tmp_path, score(samples, [found], classes), samples, Setting("x", "y", "z"))
+    figures = tmp_path / "scores.json"
+    assert max(page.stat().st_size, figures.stat().st_size) < 6e6
+    assert json.loads(figures.read_text())["confusions"][:2] == [[0, 9_999, 1], [1, 1, 1]]
+
+
 def test_an_earlier_report_is_kept(case, cli, tmp_path):
     options = ("eval", "--data", "val", "--out", "report", "--json", "--results")
     first = cli(*options, "fair")[1]

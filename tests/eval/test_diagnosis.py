@@ -14,8 +14,7 @@ def test_each_kind_of_mistake_is_told_apart():
     scores = score([labelled], [found], CLASSES)
     assert scores.threshold == 0.6
     assert scores.rates == {"precision": 50, "recall": 50, "F1": 50}
-    confusion = scores.diagnosis.confusion
-    cells = {cell: confusion[cell] for cell in zip(*confusion.nonzero(), strict=True)}
+    cells = scores.diagnosis.confusions
     assert cells == {(0, 0): 2, (0, 1): 1, (1, 10): 1, (10, 2): 1}
     assert scores.diagnosis.misses.xywh.tolist() == [B, C]
     assert scores.diagnosis.false_alarms.xywh.tolist() == [B, NOWHERE]
@@ -34,3 +33,6 @@ def test_no_other_threshold_has_a_better_f1(seed):
     scores = score(samples, found, CLASSES)
     assert scores.rates["F1"] == pytest.approx(max(f1.values()))
     assert f1[scores.threshold] == pytest.approx(max(f1.values()))
+    for threshold, expected in f1.items():
+        given = score(samples, found, CLASSES, threshold=threshold)
+        assert given.rates["F1"] == pytest.approx(expected)

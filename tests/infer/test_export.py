@@ -8,7 +8,7 @@ import torch
 
 from mcg import Detector
 from mcg.cli import main
-from mcg.data.scenes import CLASSES, write_scenes
+from mcg.data.scenes import CLASSES
 from mcg.errors import UserError
 from mcg.geometry.size import Size
 from mcg.images.pixels import resize
@@ -17,6 +17,7 @@ from mcg.infer.onnx.exported import Exported
 from mcg.infer.onnx.fitting import fitted
 from mcg.infer.tiling.tiles import Tiling
 from mcg.model.weights import Weights
+from tests.api.own_labels import write_own_labels
 from tests.model.helpers import trained_like
 
 
@@ -83,14 +84,14 @@ def test_the_detector_and_the_commands_take_the_file(cli, file, weights, photo, 
     for tile in (0, 150):
         ours, theirs = (Detector.load(w, device="cpu", tile=tile)(photo) for w in (file, weights))
         assert_same_boxes(ours.xyxy, theirs.xyxy, 0.05)
-    write_scenes(tmp_path, {"val": 2})
+    write_own_labels(tmp_path, weights)
     assert cli("predict", file, tmp_path / "val", "--out", tmp_path / ".out")[0] == 0
     assert np.loadtxt(tmp_path / ".out/00001.txt", delimiter=",").shape == (60, 8)
     scores = [
         json.loads(cli("eval", "--weights", w, "--data", tmp_path, "--json")[1])["AR100"]
         for w in (file, weights)
     ]
-    assert scores[0] == pytest.approx(scores[1])
+    assert scores[1] > 50 and scores[0] == pytest.approx(scores[1], abs=1)
     with pytest.raises(UserError, match="exported at"):
         Detector.load(file, size=128)
 

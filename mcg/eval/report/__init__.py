@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from mcg.data.sample import Sample
-from mcg.eval.report.charts import precision_recall_charts, training_chart
+from mcg.eval.report.charts import MOST_CHARTS, precision_recall_charts, training_chart
 from mcg.eval.report.pictures import picture
 from mcg.eval.score import Scores
 from mcg.eval.summary import (
@@ -38,6 +38,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters["percent"] = percent
+_templates.globals["most_charts"] = MOST_CHARTS
 
 
 def write_report(
@@ -46,13 +47,15 @@ def write_report(
     samples: Sequence[Sample],
     setting: Setting,
     curves: Mapping[str, Sequence[tuple[int, float]]] | None = None,
+    about: Mapping[str, str] | None = None,
 ) -> Path:
     """Write `report.html` and `scores.json` into `folder`, and return the page's path.
 
     `samples` are those that were scored, in the same order; only the pictured ones are read.
     `curves` maps a name to the (step, value) points of a training run.
+    `about` holds further facts for the top of the page, such as the model and the hardware.
     """
-    evaluation = Evaluation(scores, setting)
+    evaluation = Evaluation(scores, setting, dict(about or {}))
     errors = scores.diagnosis.errors_by_image(scores.images)
     worst = [int(i) for i in np.argsort(-errors, kind="stable")[:PICTURES] if errors[i]]
     charts = (training_chart(name, points) for name, points in (curves or {}).items())
@@ -87,21 +90,22 @@ def comparison_json(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
 
 
 def _confusion(scores: Scores) -> dict[str, Any]:
-    """The busiest classes' counts, each with its share of its row, and the commonest mistakes."""
-    counts = scores.diagnosis.confusion
-    involved = (counts.sum(0) + counts.sum(1))[:-1]
-    shown = np.sort(np.argsort(-involved, kind="stable")[:CONFUSION_CLASSES])
-    cells = np.ix_([*shown, -1], [*shown, -1])
-    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
-    mistaken = counts[:-1, :-1] * ~np.eye(len(involved), dtype=bool)
-    pairs = sorted(zip(*mistaken.nonzero(), strict=True), key=lambda pair: -mistaken[pair])
-    names = [one.name for one in scores.per_class]
+    """The busiest classes' counts, also as fractions of their rows, and the commonest mistakes."""
+    seen, names = scores.diagnosis, [one.name for one in scores.per_class]
+    shown = np.sort(np.argsort(-seen.counts[:, 1:].sum(1), kind="stable")[:CONFUSION_CLASSES])
+    counts = seen.confusion_matrix(shown.tolist())
+    in_rows = np.append(seen.counts[shown, 2], sum(counts[-1])).clip(min=1)
+    mistakes = [
+        (names[true], names[detected], count)
+        for (true, detected), count in sorted(seen.confusions.items())
+        if true != detected and len(names) not in (true, detected)
+    ]
     return {
-        "commonest": [(names[a], names[b], mistaken[a, b]) for a, b in pairs[:CONFUSIONS]],
+        "commonest": sorted(mistakes, key=lambda mistake: -mistake[2])[:CONFUSIONS],
         "names": [names[k] for k in shown],
-        "left_out": len(involved) - len(shown),
-        "counts": counts[cells].tolist(),
-        "shares": shares[cells].round(2).tolist(),
+        "left_out": len(names) - len(shown),
+        "counts": counts,
+        "shares": (counts / in_rows[:, None]).round(2).tolist(),
     }
 
 

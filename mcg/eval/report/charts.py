@@ -1,6 +1,5 @@
 """Line charts, laid out here and drawn as SVG by the page's template."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from mcg.eval.summary import percent
 from mcg.eval.tables import Floats
 
 MOST_POINTS = 400  # about one for each pixel of a chart's width
+MOST_CHARTS = 100
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,9 @@ class Chart:
 
 
 def precision_recall_charts(all_scores: Sequence[Scores]) -> list[Chart]:
-    """A chart for each class that has objects, with a line for each detector."""
+    """A chart for each of the commonest classes, with a line for each detector."""
+    classes = all_scores[0].per_class
+    commonest = set(np.argsort([-one.objects for one in classes], kind="stable")[:MOST_CHARTS])
     ticks = [(value / 100, str(value)) for value in range(0, 101, 25)]
     return [
         Chart(
@@ -36,8 +38,8 @@ def precision_recall_charts(all_scores: Sequence[Scores]) -> list[Chart]:
             ticks,
             [np.column_stack([RECALL_POINTS, s.precision50[k]]).tolist() for s in all_scores],
         )
-        for k, one in enumerate(all_scores[0].per_class)
-        if one.objects
+        for k, one in enumerate(classes)
+        if one.objects and k in commonest
     ]
 
 
@@ -50,21 +52,20 @@ def training_chart(name: str, points: Sequence[tuple[int, float]]) -> Chart | No
     note = f"last {curve[-1, 1]:.4g}"
     if len(curve) > MOST_POINTS:
         curve = np.array([part.mean(0) for part in np.array_split(curve, MOST_POINTS)])
-    x, x_ticks = _axis(curve[:, 0], least_step=1)
-    y, y_ticks = _axis(curve[:, 1], least_step=0)
+    x, x_ticks = _axis(curve[:, 0], integer=True)
+    y, y_ticks = _axis(curve[:, 1], integer=False)
     return Chart(name, note, x_ticks, y_ticks, [np.column_stack([x, y]).tolist()])
 
 
-def _axis(values: Floats, least_step: float) -> tuple[Floats, list[tuple[float, str]]]:
-    """Positions of the values, and of up to six round ticks that enclose them."""
+def _axis(values: Floats, integer: bool) -> tuple[Floats, list[tuple[float, str]]]:
+    """Positions of the values, and of round ticks that enclose them."""
+    from matplotlib.ticker import MaxNLocator  # slow to import, and only training needs it
+
     low, high = values.min(), values.max()
-    rough = max((high - low or abs(high) or 1) / 4, least_step)
-    unit = 10.0 ** math.floor(math.log10(rough))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
-    first = math.floor(low / step)
-    steps = max(math.ceil(high / step) - first, 1)
-    ticks = [(i / steps, _label((first + i) * step)) for i in range(steps + 1)]
-    return (values / step - first) / steps, ticks
+    locator = MaxNLocator(4, steps=[1, 2, 5, 10], integer=integer)
+    ticks = np.asarray(locator.tick_values(low, high if high > low else low + (abs(low) or 1)))
+    first, span = ticks[0], np.ptp(ticks)
+    return (values - first) / span, [((tick - first) / span, _label(tick)) for tick in ticks]
 
 
 def _label(value: float) -> str:
