@@ -33,6 +33,7 @@ def evaluate(
     protocol: Protocol = "coco",
     size: str | int | None = None,
     tile: int | None = None,
+    nms_iou: float | None = None,
     threshold: float | None = None,
     out: Path | str | None = None,
     id_offset: int = 0,
@@ -50,6 +51,7 @@ def evaluate(
         protocol: COCO's twelve metrics, or the seven of the VisDrone challenge's toolkit.
         size: The input size, N or HxW. Weights run at it; results are labelled with it.
         tile: Run weights on overlapping tiles of this side too; 0 for none.
+        nms_iou: The IoU above which duplicates are dropped, in place of the weights'; 1 for none.
         threshold: The confidence for precision and recall. By default the weights' own, and for
             results the one of best F1.
         out: A new folder for report.html and scores.json.
@@ -61,13 +63,15 @@ def evaluate(
     source = results if weights is None else weights
     if source is None or (weights is not None and results is not None):
         raise UserError("give either --weights or --results.")
-    if results and tile is not None:
-        raise UserError("--tile goes with --weights.")
+    if results and (tile, nms_iou) != (None, None):
+        raise UserError("--tile and --nms-iou go with --weights.")
     if isinstance(source, Path | str):
         path = _existing(source) if results else locate(source)
         data = unseen_part(data, split, [] if results else [path])
-    elif (size, tile, device) != (None, None, None):
-        raise UserError("a Detector has its size, tile and device. Give them to Detector.load.")
+    elif (size, tile, device, nms_iou) != (None,) * 4:
+        raise UserError(
+            "a Detector has its size, tile, NMS and device. Give them to Detector.load."
+        )
 
     with atomic_folder(Path(out)) if out else nullcontext() as scratch:
         benchmark = Benchmark(data, split, protocol, engine, threshold)
@@ -77,7 +81,7 @@ def evaluate(
             label = str(size) if size else None
             evaluation = benchmark.of_results(path, str(source), label, id_offset, allow_missing)
         else:
-            evaluation = evaluate_weights(benchmark, path, str(source), size, device, tile)
+            evaluation = evaluate_weights(benchmark, path, str(source), size, device, tile, nms_iou)
         if scratch:
             from mcg.eval.report import write_report
 
@@ -172,12 +176,13 @@ def evaluate_weights(
     size: str | int | None,
     device: str | None,
     tile: int | None = None,
+    nms_iou: float | None = None,
 ) -> Evaluation:
     at = Size.parse(size) if size else None
 
     from mcg.infer.detector import Detector  # imports torch
 
-    return evaluate_detector(benchmark, Detector.load(weights, at, device, tile), name)
+    return evaluate_detector(benchmark, Detector.load(weights, at, device, tile, nms_iou), name)
 
 
 def evaluate_detector(benchmark: Benchmark, detector: "Detector", name: str) -> Evaluation:

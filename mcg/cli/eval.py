@@ -13,6 +13,7 @@ def run(
     protocol: Literal["coco", "visdrone"] = "coco",
     size: str | None = None,
     tile: int | None = None,
+    nms_iou: float | None = None,
     threshold: float | None = None,
     out: Path | None = None,
     json: bool = False,
@@ -32,6 +33,7 @@ def run(
         size: The input size, N or HxW. Weights run at it instead of their own; results are
             labelled with it.
         tile: Run weights on overlapping tiles of this side too, as in `mcg predict`; 0 for none.
+        nms_iou: The IoU above which duplicates are dropped, in place of the weights'; 1 for none.
         threshold: The confidence for precision and recall. By default the weights' own, and for
             results the one of best F1.
         out: A new folder for report.html and scores.json.
@@ -51,6 +53,7 @@ def run(
         protocol=protocol,
         size=size,
         tile=tile,
+        nms_iou=nms_iou,
         threshold=threshold,
         out=out,
         id_offset=id_offset,

@@ -149,6 +149,8 @@ def test_eval_and_predict_take_tiles(cli, exact, tmp_path):
     assert scores("--weights", exact()) == (0, "128")
     assert scores("--weights", exact(), "--tile", 128) == (100, "128, tiles of 128")
     assert scores("--weights", exact(longest_side=128)) == (100, "128, tiles of 128")
+    assert scores("--weights", exact(nms_iou=0.6)) == (0, "128, NMS 0.6")
+    assert scores("--weights", exact(nms_iou=0.6), "--nms-iou", 1) == (0, "128")
     cli(
         "predict", exact(), tmp_path / "val", "--out", tmp_path / ".out", "--tile", 128, "--no-draw"
     )
