@@ -1,6 +1,6 @@
 """Training batches of fixed shapes, each a function of the seed and the step alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -11,14 +11,16 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from mcg.data.loading.augment import MOST_IGNORED, Augmented, Augmenter
-from mcg.data.loading.augment_group import GROUP, Group
+from mcg.data.loading.augment_group import GROUP, Group, Grouping
 from mcg.data.loading.augmentation import Augmentation
-from mcg.data.loading.order import SampleOrder
+from mcg.data.loading.order import SampleOrder, StreamOrder
+from mcg.data.sample import Sample
 from mcg.data.split import Split
 from mcg.errors import UserError
 from mcg.geometry.size import Size
 
 SMALLEST_PADDING = 32
+USUAL_GROUPING = Grouping(2 * GROUP)
 
 
 class Targets(NamedTuple):
@@ -56,19 +58,23 @@ class Batch(NamedTuple):
 class Request(NamedTuple):
     positions: range  # in the sample order
     unmixed: bool = False
+    samples: Mapping[int, Sample] = {}  # by position; any other is read when it is needed
 
 
 @dataclass
 class Batches(Dataset[Batch | UserError]):
+    """Decodes and augments. A batch that cannot be made comes as its error."""
+
     split: Split
-    order: SampleOrder
+    order: SampleOrder | StreamOrder
     size: Size
     augmentation: Augmentation
     denoising_slots: int
+    grouping: Grouping = USUAL_GROUPING
 
-    def __getitem__(self, request: Request) -> Batch | UserError:
+    def __getitem__(self, request: Request | UserError) -> Batch | UserError:
         try:
-            return self._batch(request)
+            return request if isinstance(request, UserError) else self._batch(request)
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
 
@@ -101,13 +107,17 @@ class Batches(Dataset[Batch | UserError]):
         self, request: Request
     ) -> Iterator[tuple[Augmented, np.random.Generator, np.ndarray]]:
         """Each position's input, random numbers and colour matrix. One group is held at a time."""
-        for number, positions in groupby(request.positions, lambda position: position // GROUP):
-            group = self._group(number * GROUP, request.unmixed)
+        for members, positions in groupby(request.positions, self.grouping.members):
+            group = self._group(members, request)
             for position in positions:
                 augment = Augmenter(group, np.random.default_rng([self.order.seed, 2, position]))
-                yield augment(position % GROUP), augment.rng, augment.colour_matrix()
+                yield augment(members.index(position)), augment.rng, augment.colour_matrix()
 
-    def _group(self, first: int, unmixed: bool) -> Group:
-        settings = self.augmentation.at(first / len(self.split))
-        settings = settings.unmixed() if unmixed else settings
-        return Group(lambda member: self.split[self.order[first + member]], settings, self.size)
+    def _group(self, members: list[int], request: Request) -> Group:
+        def read(member: int) -> Sample:
+            position = members[member]
+            return request.samples.get(position) or self.split[self.order[position]]
+
+        settings = self.augmentation.at(members[0] / len(self.split))
+        settings = settings.unmixed() if request.unmixed else settings
+        return Group(read, settings, self.size, len(members))

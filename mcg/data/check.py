@@ -27,13 +27,16 @@ class Faults:
         self, split: Split, positions: Sequence[int], work: Callable[[Sample], T], found: Problems
     ) -> Iterator[T]:
         """Yield what `work` makes of each sound sample. Its labels' problems go into `found`."""
+        if split.sequential:  # a shard or a server fails for all its samples
+            yield from parallel_map(work, split.select(positions, found))
+            return
 
         def attempt(position: int) -> tuple[T, Problems] | UserError:
             problems = Problems()
             try:
                 return work(split.read(position, problems)), problems
             except UserError as error:
-                if not isinstance(split, RawSplit):  # a shard or a server fails for all its samples
+                if not isinstance(split, RawSplit):
                     raise
                 return error
 

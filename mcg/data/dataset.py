@@ -2,19 +2,17 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from mcg.data.formats import coco, visdrone, voc, yolo
 from mcg.data.formats.base import FoundDataset
 from mcg.data.formats.layout import Tree, split_name
 from mcg.data.formats.yolo_config import YAML_SUFFIXES
+from mcg.data.shards.find import Shards, packed_in, shards_at
 from mcg.data.shards.format import INDEX, encode_labels
-from mcg.data.shards.reader import ShardSplit, damaged, read_index
-from mcg.data.shards.store import FolderStore, Store, is_url, shown
+from mcg.data.shards.store import FolderStore, is_url
 from mcg.data.split import UNNAMED, Split
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
@@ -83,14 +81,13 @@ def open_dataset(path: Path | str, cache: Path | None = None) -> Dataset:
     Shards from a URL are kept under `cache`, if it is given.
     """
     if is_url(path):
-        return _open_url(str(path), cache)
+        return _of_shards(shards_at(str(path), cache))
     # Not resolved: a link's own name may be what says which split it is.
     path = Path(os.path.normpath(Path(path).expanduser().absolute()))
     if not path.exists():
         raise UserError(f"{path}: no such file or folder.")
-    folder = path.parent if path.name == INDEX else path
-    if folder.is_dir() and (index := read_index(FolderStore(folder))):
-        return _open_shards(folder, FolderStore(folder), index)
+    if shards := packed_in(path):
+        return _of_shards(shards)
     return Dataset(path, _find_labels(path))
 
 
@@ -99,7 +96,7 @@ def _find_labels(path: Path) -> FoundDataset:
     if path.is_dir():
         tree = Tree(path)
         if any(file.endswith("-000000.idx") and "/" not in file for file in tree.files):
-            raise damaged(FolderStore(path), INDEX, "is missing or empty")
+            raise FolderStore(path).damaged(INDEX, "is missing or empty")
         # Where a folder holds a conversion beside the original, the richer format comes first.
         readers = (visdrone.find, yolo.find_configured, coco.find, voc.find, yolo.find)
         found = next(filter(None, (find(tree) for find in readers)), None)
@@ -116,28 +113,7 @@ def _find_labels(path: Path) -> FoundDataset:
     return found
 
 
-def _open_url(url: str, cache: Path | None) -> Dataset:
-    from mcg.data.shards.remote import CachedStore, UrlStore  # slow to import
-
-    source = UrlStore(re.sub(rf"/{INDEX}(?=\?|$)", "", url))
-    index = read_index(source)
-    if index is None:
-        raise UserError(f"{source.locate(INDEX)}: not found. A URL must name what mcg pack wrote.")
-    # Named by the index's checksums, so that data packed anew never meets an old copy.
-    version = hashlib.sha256(repr(index).encode()).hexdigest()[:16]
-    store = CachedStore(source, cache.expanduser() / version) if cache else source
-    return _open_shards(shown(source.url), store, index)
-
-
-def _open_shards(path: Path | str, store: Store, index: dict[str, Any]) -> Dataset:
-    try:
-        classes = Classes(
-            tuple(entry["name"] for entry in index["classes"]),
-            tuple(entry["id"] for entry in index["classes"]),
-        )
-        splits = {name: ShardSplit(store, name, entry) for name, entry in index["splits"].items()}
-        dataset = Dataset(path, FoundDataset("shards", classes, splits))
-        dataset.fingerprint = index["fingerprint"]
-    except (KeyError, TypeError) as error:
-        raise damaged(store, INDEX, f"is incomplete ({error})") from None
+def _of_shards(shards: Shards) -> Dataset:
+    dataset = Dataset(shards.path, shards.found)
+    dataset.fingerprint = shards.fingerprint
     return dataset

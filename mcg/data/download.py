@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from mcg.data.fetch import fetch
+from mcg.data.shards.store import shown
 from mcg.errors import UserError
 from mcg.files import atomic_folder
 from mcg.runtime.console import notice, track
@@ -53,15 +53,30 @@ def _get(url: str, split: Path, count: int) -> None:
     own_copy, download = split.with_suffix(".zip"), split.with_suffix(".zip.part")
     archive = own_copy if own_copy.exists() else download
     if archive == download:
-        fetch(url, download)
+        _fetch(url, download)
     try:
         _unpack(archive, split, count)
     except (_BadArchive, BadZipFile, zlib.error, EOFError) as error:
         if archive == own_copy:
             raise UserError(f"{own_copy}: {error}. Remove it to have it fetched.") from None
         download.unlink()  # resuming would only keep the fault
-        raise UserError(f"{url}: {error}. Try again, or name another --mirror.") from None
+        raise UserError(f"{shown(url)}: {error}. Try again, or name another --mirror.") from None
     download.unlink(missing_ok=True)
+
+
+def _fetch(url: str, file: Path) -> None:
+    """Complete `file` from `url`."""
+    from mcg.data.transfer import CHUNK, Transfer  # slow to import
+
+    start = file.stat().st_size if file.exists() else 0
+    try:
+        source = Transfer(url, start)
+    except FileNotFoundError:
+        raise UserError(f"{shown(url)}: not found (HTTP 404). Name another --mirror.") from None
+    with source, file.open("ab") as output:
+        count = -(-(source.size - start) // CHUNK) if source.size else None
+        chunks = iter(lambda: source.read(CHUNK), b"")
+        output.writelines(track(chunks, f"Fetching {file.stem}", count))
 
 
 def _unpack(archive: Path, split: Path, count: int) -> None:

@@ -1,8 +1,9 @@
-"""A split: samples read one at a time, by position."""
+"""A split: samples read by position, or in runs."""
 
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import overload
 
@@ -18,6 +19,8 @@ UNNAMED = "all"  # the only split of a data set that does not say what it is for
 
 class Split(Sequence[Sample]):
     name: str
+    sequential = False  # whether `stream` is much quicker than reading by position
+    sample_bytes = 2**18  # about what a stored sample takes
     _reported = False
 
     @abstractmethod
@@ -31,6 +34,27 @@ class Split(Sequence[Sample]):
     def stored_fingerprints(self) -> NDArray[np.uint64] | None:
         """Each sample's `Sample.fingerprint`, if they can be had without reading the samples."""
         return None
+
+    def stream(self, positions: range, problems: Problems | None = None) -> Iterator[Sample]:
+        """The samples at consecutive `positions`. Shards give them in one sequential read."""
+        return (self.read(position, problems or Problems()) for position in positions)
+
+    def without_images(self) -> list[Sample]:
+        """Every sample's labels. Unlike a stream of shards, this does not import torch."""
+        return [replace(sample, image=b"") for sample in self]
+
+    def examples(self, count: int) -> list[Sample]:
+        """Up to `count` samples that stand for the rest, and are cheap to read."""
+        count = min(count, len(self))
+        return [self[len(self) * number // count] for number in range(count)]
+
+    def select(self, positions: Sequence[int], problems: Problems) -> Iterator[Sample]:
+        """The samples at any positions, with one stream for each run of consecutive ones."""
+        for run in np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1):
+            yield from self.stream(range(run[0], run[-1] + 1), problems) if len(run) else ()
+
+    def check_files(self) -> None:
+        """Refuse now what is known to fail later, such as an unfinished copy."""
 
     @cached_property
     def most_objects(self) -> int:
@@ -58,9 +82,49 @@ class Split(Sequence[Sample]):
     def __iter__(self) -> Iterator[Sample]:
         """Yield every sample. The first whole pass ends by showing the problems that it met."""
         problems = self.known_problems()
-        for position in range(len(self)):
-            yield self.read(position, problems)
+        yield from self.stream(range(len(self)), problems)
+        self._report(problems)
+
+    def _report(self, problems: Problems) -> None:
         if not self._reported:
             self._reported = True
             for line in problems.lines(self.name):
                 notice(line)
+
+
+class SplitPart(Split):
+    """Consecutive samples of another split, under a name of their own."""
+
+    def __init__(self, whole: Split, name: str, positions: range) -> None:
+        self.whole, self.name, self.positions = whole, name, positions
+        self.sample_bytes, self.most_objects = whole.sample_bytes, whole.most_objects
+        self.long_sides, self.sequential = whole.long_sides, whole.sequential
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def read(self, position: int, problems: Problems) -> Sample:
+        return self.whole.read(self.positions[position], problems)
+
+    def stream(self, positions: range, problems: Problems | None = None) -> Iterator[Sample]:
+        return self.whole.stream(self.positions[positions.start : positions.stop], problems)
+
+    def examples(self, count: int) -> list[Sample]:
+        return self.whole.examples(count)
+
+    def known_problems(self) -> Problems:
+        return Problems()
+
+    @property
+    def shard_sizes(self) -> list[int]:
+        return [len(run) for _, run in runs_in_shards(self.whole.shard_sizes, self.positions)]
+
+
+def runs_in_shards(sizes: Sequence[int], positions: range) -> Iterator[tuple[int, range]]:
+    """The number of each shard that `positions` touch, and their positions within it."""
+    first = 0
+    for number, size in enumerate(sizes):
+        if run := range(max(0, positions.start - first), min(size, positions.stop - first)):
+            yield number, run
+        if (first := first + size) >= positions.stop:
+            return

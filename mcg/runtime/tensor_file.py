@@ -13,6 +13,7 @@ from torch import Tensor
 
 from mcg.errors import UserError
 from mcg.files import atomic_file
+from mcg.runtime.versions import check_version
 
 
 class DamagedFile(UserError):
@@ -46,8 +47,7 @@ class TensorFormat:
                 header = json.loads((file.metadata() or {}).get("mcg", "{}"))
                 if header.get("kind") != self.kind:
                     raise UserError(f"{path}: not an mcg {self.kind} file.")
-                if header["format_version"] > self.version:
-                    raise UserError(f"{path}: written by a newer mcg. Upgrade mcg-rtdetr.")
+                check_version(path, self.kind, header.get("format_version"), self.version)
                 yield file, header
         except SafetensorError as error:
             raise DamagedFile(

@@ -8,7 +8,7 @@ from mcg.data.split import Split
 from mcg.images.decode import image_size
 from mcg.train.recipe import Recipe
 
-SAMPLED = 32  # images; shards hold them in random order
+SAMPLED = 32  # images
 TINY = 4  # pixels: the stride of the finest map
 
 
@@ -19,7 +19,7 @@ def advice(split: Split, recipe: Recipe, queries: int) -> Iterator[str]:
             "queries can find only as many. --queries raises that ceiling."
         )
     size, sides, enlarged = recipe.input_size, [], False
-    for sample in map(split.__getitem__, range(min(SAMPLED, len(split)))):
+    for sample in split.examples(SAMPLED):
         original = np.array([sample.width, sample.height])
         shown = original if recipe.augmentation.native else np.array([size.width, size.height])
         areas = ((sample.xyxy[:, 2:] - sample.xyxy[:, :2]) * shown / original).prod(1)

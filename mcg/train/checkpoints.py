@@ -22,6 +22,7 @@ class Progress:
     share: float = 0.0  # of the run
     validated_step: int = 0
     best_ap: float | None = None
+    streamed: bool = True  # false in a run that began under 0.2.0 or before: it keeps its order
 
 
 @dataclass(frozen=True)
@@ -54,4 +55,5 @@ class Checkpoints:
 
 def load_checkpoint(path: Path) -> tuple[dict[str, Tensor], Progress]:
     state, header = FORMAT.read(path)
+    header.setdefault("streamed", False)
     return state, Progress(**{key: header[key] for key in asdict(Progress())})

@@ -52,7 +52,15 @@ class Loop:
         """Train to the end and return the last scores, or None if told to stop before it."""
         progress, options, world = self.progress, self.options, self.world
         step, first_step, started = self._stepper(), progress.step, 0.0
-        batches = feed(self.split, self.recipe, world, options.workers, first_step, self._share_at)
+        batches = feed(
+            self.split,
+            self.recipe,
+            world,
+            options.workers,
+            first_step,
+            self._share_at,
+            progress.streamed,
+        )
         with StopRequests() as requests, closing(batches):
             for batch in batches:
                 mistake = batch if isinstance(batch, UserError) else None

@@ -1,7 +1,13 @@
 """Scoring during training, shared between the ranks."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+from mcg.data.sample import Sample
 from mcg.data.split import Split
-from mcg.eval.score import Scores, score, without_images
+from mcg.eval.score import Scores, score
 from mcg.infer.detector import Detector
 from mcg.infer.duplicates import NO_NMS
 from mcg.model.weights import Weights
@@ -16,19 +22,22 @@ def validate(
     for statistics in weights.model.buffers():
         world.copy_from_leader(statistics)
     detector = Detector(weights, device=str(world.device), nms_iou=NO_NMS)
-    # Whole batches are dealt out, so that each image is computed just as one process would.
-    batches = [
-        range(len(split))[i : i + detector.batch] for i in range(0, len(split), detector.batch)
-    ]
+    # Each rank streams a run of whole batches, so each image is computed as one process would.
+    batches, labels = world.share(math.ceil(len(split) / detector.batch)), []
+    mine = range(len(split))[batches.start * detector.batch : batches.stop * detector.batch]
 
-    mine = [index for batch in batches[world.rank :: world.size] for index in batch]
+    def samples() -> Iterator[Sample]:
+        for sample in split.stream(mine):
+            labels.append(replace(sample, image=b""))
+            yield sample
+
     with world.together():
-        share = dict(zip(mine, detector.candidates(split[index] for index in mine), strict=True))
-    found = {index: one for share in world.gather_on_leader(share) for index, one in share.items()}
-    in_order = [found[index] for index in sorted(found)]
+        found = list(detector.candidates(samples()))
+    parts = world.gather_on_leader((labels, found))
 
     def scored() -> tuple[Scores, float]:
-        scene = without_images(split), in_order, detector.classes
+        all_labels, all_found = ([*chain(*each)] for each in zip(*parts, strict=True))
+        scene = all_labels, all_found, detector.classes
         return best_suppression(*scene) if suppress else (score(*scene), NO_NMS)
 
     return world.on_leader(scored)

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from mcg.data import download
+from mcg.data import download, transfer
 from tests.data.writers import contents, write, write_image
 
 TRAIN, DEV = "VisDrone2019-DET-train", "VisDrone2019-DET-test-dev"
@@ -48,6 +48,7 @@ def archive(tmp_path):
 @pytest.fixture
 def server(archive, monkeypatch):
     monkeypatch.setattr(download, "IMAGE_COUNTS", {TRAIN: 2, DEV: 2})
+    monkeypatch.setattr(transfer, "FIRST_PAUSE", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.archives = {TRAIN: archive(f"{TRAIN}/"), DEV: archive("")}
@@ -80,11 +81,11 @@ def test_fetches_once_and_states_the_terms(run, server, folder):
 
 
 def test_resumes_within_a_run_and_in_the_next(run, server):
-    server.cuts = [1000, 500, 0]
+    server.cuts = [1000, 500, *[0] * transfer.ATTEMPTS]
     status, _, err = run()
     assert status == 2 and "resumes" in err
     assert run()[0] == 0
-    assert [start for name, start in server.requests if name == TRAIN] == [0, 1000, 1500, 1500]
+    assert {start for name, start in server.requests if name == TRAIN} == {0, 1000, 1500}
 
 
 @pytest.mark.parametrize(("ranges", "kept"), [(False, 1000), (True, None)])

@@ -225,6 +225,7 @@ def test_a_damaged_file_is_named(shards, name, damage):
         write(shards / name, content[:middle] + rest)
     with pytest.raises(UserError, match=f"{name}: .*Copy it again"):
         contents(shards)
+        open_dataset(shards).split("train")[5]  # only this needs the table
 
 
 def test_a_newer_format_is_refused(shards):

@@ -1,5 +1,6 @@
 """Shards from URLs, against a server of our own on this machine."""
 
+import io
 import re
 import threading
 from base64 import b64encode
@@ -12,8 +13,8 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from mcg.data import transfer
 from mcg.data.dataset import open_dataset
-from mcg.data.shards import remote
 from mcg.data.shards.pack import pack
 from mcg.data.shards.store import shown
 from mcg.errors import UserError
@@ -46,10 +47,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def send(self, content, fault):
         span = fault != "no ranges" and re.fullmatch(
-            r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""
+            r"bytes=(\d+)-(\d*)", self.headers["Range"] or ""
         )
         if span:
-            content = content[int(span[1]) : int(span[2]) + 1]
+            content = content[int(span[1]) : int(span[2] or len(content)) + 1]
         self.send_response(206 if span else 200)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -69,7 +70,7 @@ def data(tmp_path_factory):
 @pytest.fixture
 def server(data, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(remote, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(transfer, "FIRST_PAUSE", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.folder, server.requests, server.secret = data / "shards", Counter(), None
         server.url, server.fault = f"http://127.0.0.1:{server.server_port}/set", lambda *_: None
@@ -94,12 +95,13 @@ def test_a_url_gives_what_the_folder_holds(server, ending):
 
 
 class Bucket(MemoryFileSystem):
-    def cat_file(self, path, version_id=None, start=None, end=None):  # as s3fs has it
-        assert version_id is None
-        return super().cat_file(path.removeprefix("bucket://"), start, end)
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("bucket://"))
 
-    def size(self, path):
-        return super().size(path.removeprefix("bucket://"))
+    def _open(self, path, mode="rb", **options):
+        file = super()._open(path, mode, **options)
+        return io.BytesIO(file.getvalue()) if mode == "rb" else file  # threads would share it
 
 
 def test_an_object_store_does_too(data):
@@ -116,7 +118,7 @@ def test_passing_faults_are_retried(server, fault, cached, tmp_path):
 
 
 def test_a_silent_server_is_given_up_on_and_asked_again(server, monkeypatch):
-    monkeypatch.setattr(remote, "SILENCE", 1)
+    monkeypatch.setattr(transfer, "SILENCE", 1)
     server.fault = lambda *request: "stall" if request == ("GET", SHARD, 1) else None
     assert contents(server.url) == contents(server.folder)
 
@@ -124,7 +126,7 @@ def test_a_silent_server_is_given_up_on_and_asked_again(server, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "attempts", "words"),
     [
-        (503, remote.ATTEMPTS, f"HTTP 503, {remote.ATTEMPTS} times"),
+        (503, transfer.ATTEMPTS, f"HTTP 503, {transfer.ATTEMPTS} times"),
         (403, 1, "HTTP 403"),
         (404, 1, "is missing"),
     ],
@@ -137,11 +139,9 @@ def test_lasting_faults_end_in_a_message_without_credentials(server, fault, atte
     assert server.requests["GET", SHARD] == attempts
 
 
-def test_a_server_without_ranges_needs_the_cache(server, tmp_path):
+def test_a_server_without_ranges_serves_too(server):
     server.fault = lambda *_: "no ranges"
-    with pytest.raises(UserError, match="--cache"):
-        contents(server.url)
-    assert contents(server.url, tmp_path) == contents(server.folder)
+    assert open_dataset(server.url).split("train")[5].image == contents(server.folder)[5][0]
 
 
 def test_the_cache_fetches_a_shard_once_and_notices_new_data(server, tmp_path):

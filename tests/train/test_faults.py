@@ -1,6 +1,7 @@
 """Every fault ends in recovery or in one message, never in a hang or a silent loss."""
 
 import gc
+import io
 import json
 import math
 import os
@@ -118,15 +119,16 @@ def test_a_bad_shard_stops_a_run_before_it_starts(run, own_shards, name, damage,
 
 
 def lose_shards_on_one_rank(step, rank, _batch):
-    if (step, rank) == (1, 1):
-        FolderStore.read = lambda *_: b""
+    if (step, rank) == (0, 1):
+        FolderStore.open = lambda *_: io.BytesIO()
 
 
 def test_a_shard_that_fails_later_on_one_rank_loses_no_step(run, unbroken):
-    run.train(ranks=2, before_step=lose_shards_on_one_rank).refused("train-00000", "corrupted")
-    assert run.step == 2
-    run.train(ranks=2).succeeded()
-    run.assert_same_as(unbroken(ranks=2))
+    longer = "--steps", 12  # than what is read ahead
+    run.train(*longer, ranks=2, before_step=lose_shards_on_one_rank).refused("-00000", "corrupted")
+    assert 0 < run.step < 12
+    run.train(*longer, ranks=2).succeeded()
+    run.assert_same_as(unbroken(*longer, ranks=2))
 
 
 def poison(steps, step, rank, batch):

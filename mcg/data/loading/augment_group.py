@@ -9,14 +9,45 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mcg.data.loading.augmentation import Augmentation
+from mcg.data.loading.order import parts, power_of_two
 from mcg.data.sample import Sample
 from mcg.geometry.size import Size
 from mcg.images.decode import load_image
 from mcg.images.pixels import GREY, to_tensor
 
-GROUP = 8  # consecutive positions of the sample order: enough for a blend of two mosaics
+GROUP = 8  # images, as a rule: enough for a blend of two mosaics
 LARGE = 16  # times the input's area. So large a still is mixed with other crops of itself.
 IGNORED = -1  # the label of a region whose objects are not labelled
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Which positions of a run form a group: neighbouring slots of a batch.
+
+    Groups do not depend on the number of ranks. They are cut as ranks cut a batch, so that a rank
+    seldom needs another's images. In a small batch, a group spans several steps instead.
+    """
+
+    batch: int
+
+    @cached_property
+    def _columns(self) -> list[range]:
+        return parts(self.batch, min(self.batch, max(2, power_of_two(self.batch // GROUP))))
+
+    @property
+    def steps(self) -> int:
+        width = self.batch // len(self._columns)
+        return 1 if width >= GROUP // 2 else GROUP // width
+
+    def slots_for(self, slots: range) -> range:
+        """`slots`, and those that share a group with them."""
+        first, last = (next(c for c in self._columns if s in c) for s in (slots[0], slots[-1]))
+        return range(first.start, last.stop)
+
+    def members(self, position: int) -> list[int]:
+        step, slot = divmod(position, self.batch)
+        first, slots = step - step % self.steps, self.slots_for(range(slot, slot + 1))
+        return [s * self.batch + one for s in range(first, first + self.steps) for one in slots]
 
 
 @dataclass
@@ -58,6 +89,7 @@ class Group:
     read: Callable[[int], Sample]
     settings: Augmentation
     size: Size
+    count: int = GROUP
     _pictures: dict[int, Picture] = field(default_factory=dict)
 
     def __getitem__(self, member: int) -> Picture:
@@ -70,7 +102,7 @@ class Group:
         """Endless: the other members in random order, but for those chosen for a rare class."""
         while own.large:
             yield own
-        others = [other for other in range(GROUP) if other != member]
+        others = [other for other in range(self.count) if other != member]
         while True:
             for other in rng.permutation(others).tolist():
                 if rng.random() < self.settings.rare:
@@ -83,7 +115,7 @@ class Group:
 
     @cached_property
     def _labels(self) -> list[NDArray[np.int64]]:
-        return [self[member].sample.labels for member in range(GROUP)]
+        return [self[member].sample.labels for member in range(self.count)]
 
     @cached_property
     def _counts(self) -> NDArray[np.int64]:

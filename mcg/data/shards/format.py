@@ -4,7 +4,8 @@ Readers pass over keys that they do not know, so a new key needs no new version.
 """
 
 import json
-from typing import NamedTuple, TypedDict
+import zlib
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from mcg.data.sample import Sample
 FORMAT = "mcg-shards"
 VERSION = 1
 INDEX = "index.json"
+_SEAL = b',"crc32":'
 
 
 class Shard(TypedDict):
@@ -23,6 +25,7 @@ class Shard(TypedDict):
     samples: int
     table: str  # the file that holds its rows
     table_crc32: int
+    sealed: NotRequired[bool]  # whether its samples can be checked without the table
 
 
 class Row(NamedTuple):
@@ -55,6 +58,16 @@ def encode_labels(sample: Sample) -> bytes:
     if sample.fingerprint is not None:
         record["fingerprint"] = f"{sample.fingerprint:016x}"
     return json.dumps(record, separators=(",", ":")).encode()
+
+
+def sealed(labels: bytes, image: bytes) -> bytes:
+    """`labels` with a last key that holds the CRC-32 of all before it, followed by the image."""
+    body = labels.removesuffix(b"}")
+    return b"%s%s%d}" % (body, _SEAL, zlib.crc32(image, zlib.crc32(body)))
+
+
+def is_intact(labels: bytes, image: bytes) -> bool:
+    return sealed(labels.rpartition(_SEAL)[0] + b"}", image) == labels
 
 
 def decode_sample(labels: bytes, image: bytes) -> Sample:

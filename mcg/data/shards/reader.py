@@ -1,111 +1,79 @@
-"""Reading packed samples by position."""
+"""Splits that are stored as tars, whoever wrote them."""
 
-import json
-import zlib
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property, lru_cache
-from itertools import accumulate
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import BinaryIO, NamedTuple
 
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
-from mcg.data.shards.format import FORMAT, INDEX, VERSION, Row, Shard, decode_sample
 from mcg.data.shards.store import Store
-from mcg.data.split import Split
+from mcg.data.shards.tars import DAMAGE, Members, streamed, unpacked, walked
+from mcg.data.split import Split, runs_in_shards
 from mcg.errors import UserError
 
-
-def read_index(store: Store) -> dict[str, Any] | None:
-    """The index of a folder of shards, or None if the folder is something else."""
-    try:
-        content = store.read(INDEX)
-    except FileNotFoundError:
-        return None
-    if FORMAT.encode() not in content:
-        return None
-    try:
-        index = json.loads(content)
-    except ValueError as error:
-        raise damaged(store, INDEX, f"is not valid JSON ({error})") from None
-    if index.get("version") != VERSION:
-        raise UserError(
-            f"{store.locate(INDEX)}: shard format {index.get('version')}, and this mcg reads up "
-            f"to {VERSION}. Upgrade mcg-rtdetr, or pack the data again."
-        )
-    return index
+Parser = Callable[[BinaryIO], Iterator[Members]]
 
 
-def damaged(store: Store, name: str, how: str) -> UserError:
-    return UserError(f"{store.locate(name)}: {how}. Copy it again, or pack the data again.")
+class Span(NamedTuple):
+    """Bytes of a shard that hold some run of samples."""
+
+    start: int
+    stop: int | None
+    skipped: int = 0  # samples between `start` and the run
 
 
-@contextmanager
-def _reading(store: Store, name: str) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise damaged(store, name, "is missing") from None
-    except OSError as error:
-        raise UserError(f"{store.locate(name)}: {error}.") from None
+class TarSplit(Split):
+    sequential = True
 
+    def __init__(self, store: Store, name: str, files: list[str], sizes: list[int]) -> None:
+        self.store, self.name, self.files = store, name, files
+        self._sizes, self._length = sizes, sum(sizes)
 
-class ShardSplit(Split):
-    _reported = True  # packing did
+    @abstractmethod
+    def span(self, shard: int, run: range) -> Span: ...
 
-    def __init__(self, store: Store, name: str, entry: dict[str, Any]) -> None:
-        self.store, self.name = store, name
-        self.shards: list[Shard] = entry["shards"]
-        self.most_objects = entry["most_objects"]
-        self.long_sides = Counter()
-        for size, count in entry.get("sizes", {}).items():
-            self.long_sides[max(map(int, size.split("x")))] += count
-        self._problems = entry["problems"]
-        self._starts = [0, *accumulate(self.shard_sizes)]
+    @abstractmethod
+    def decode(self, shard: int, offset: int, members: Members, problems: Problems) -> Sample:
+        """The sample at `offset` in its shard."""
 
     @property
     def shard_sizes(self) -> list[int]:
-        return [shard["samples"] for shard in self.shards]
+        return self._sizes
 
     def __len__(self) -> int:
-        return self._starts[-1]
-
-    def known_problems(self) -> Problems:
-        return Problems.from_json(self._problems)
+        return self._length
 
     def read(self, position: int, problems: Problems) -> Sample:
-        number = bisect_right(self._starts, position) - 1
-        shard, offset = self._whole_shards[number], position - self._starts[number]
-        with _reading(self.store, shard["table"]):
-            row = Row(*_table(self.store, shard["table"], shard["table_crc32"])[offset].tolist())
-        gap = row.image_offset - row.labels_offset
-        with _reading(self.store, shard["file"]):
-            span = self.store.read(shard["file"], row.labels_offset, gap + row.image_length)
-        labels, image = span[: row.labels_length], span[gap:]
-        if zlib.crc32(image, zlib.crc32(labels)) != row.crc32:
-            raise damaged(self.store, shard["file"], f"is corrupted at sample {offset}")
-        return decode_sample(labels, image)
+        (sample,) = self._samples(range(position, position + 1), walked, problems)
+        return sample
 
-    @cached_property
-    def _whole_shards(self) -> list[Shard]:
-        """An unfinished copy should stop a run at its first sample, not hours in."""
-        for shard in self.shards:
-            with _reading(self.store, shard["file"]):
-                size = self.store.size(shard["file"])
-            if size not in (shard["bytes"], None):
-                how = f"has {size:,} bytes instead of {shard['bytes']:,}"
-                raise damaged(self.store, shard["file"], how)
-        return self.shards
+    def stream(self, positions: range, problems: Problems | None = None) -> Iterator[Sample]:
+        return self._samples(positions, streamed, problems or Problems())
 
+    def without_images(self) -> list[Sample]:
+        samples = self._samples(range(len(self)), walked, problems := self.known_problems())
+        labels = [replace(sample, image=b"") for sample in samples]
+        self._report(problems)
+        return labels
 
-@lru_cache(maxsize=256)  # 10 MB at most
-def _table(store: Store, name: str, crc32: int) -> NDArray[np.int64]:
-    content = store.read(name)
-    if zlib.crc32(content) != crc32:
-        raise damaged(store, name, "is corrupted")
-    return np.array(json.loads(content), np.int64)
+    def _samples(self, positions: range, parse: Parser, problems: Problems) -> Iterator[Sample]:
+        self.check_files()
+        for shard, run in runs_in_shards(self._sizes, positions):
+            for offset, members in zip(run, self._members(shard, run, parse), strict=True):
+                yield self.decode(shard, offset, members, problems)
+
+    def _members(self, shard: int, run: range, parse: Parser) -> Iterator[Members]:
+        name, span, reached = self.files[shard], self.span(shard, run), run.start
+        with self.store.reading(name), self.store.open(name, span.start, span.stop) as file:
+            try:
+                for members in islice(parse(unpacked(file, name)), span.skipped, None):
+                    yield members
+                    if (reached := reached + 1) == run.stop:
+                        return
+            except DAMAGE:
+                pass
+            except UserError as error:  # webdataset adds the repr of the file to any error
+                raise UserError(str(error).partition(" @ <")[0]) from None
+        raise self.store.damaged(name, f"is corrupted or cut short at sample {reached}")

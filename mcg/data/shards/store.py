@@ -1,42 +1,71 @@
 """Where the bytes of shards come from. Nothing but a store opens a shard."""
 
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO
+
+from mcg.errors import UserError
 
 
-class Store(Protocol):
-    """Fit to be shared by forked and spawned workers.
+class Store(ABC):
+    """Fit to be shared by threads and processes. A name that is not there is FileNotFoundError."""
 
-    `size` and `read` raise FileNotFoundError for a name that is not there.
-    """
-
-    def __hash__(self) -> int: ...
-
+    @abstractmethod
     def locate(self, name: str) -> str:
         """What to call a file in a message."""
 
-    def size(self, name: str) -> int | None:
-        """None if a server does not say."""
+    @abstractmethod
+    def open(self, name: str, start: int = 0, stop: int | None = None) -> BinaryIO:
+        """The file from byte `start`. A server is not asked for the bytes from `stop` on."""
 
-    def read(self, name: str, offset: int = 0, length: int = -1) -> bytes: ...
+    @abstractmethod
+    def stamp(self, name: str) -> str | None:
+        """Changes when the file does. None if a server gives no way to tell."""
+
+    def size(self, name: str) -> int | None:
+        """None if it would take a request to know."""
+        return None
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as file:
+            return file.read()
+
+    def damaged(self, name: str, how: str) -> UserError:
+        return UserError(f"{self.locate(name)}: {how}. Copy it again, or pack the data again.")
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Turns the system's errors into messages that name the file."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise self.damaged(name, "is missing") from None
+        except OSError as error:
+            raise UserError(f"{self.locate(name)}: {error}.") from None
 
 
 @dataclass(frozen=True)
-class FolderStore:
+class FolderStore(Store):
     folder: Path
 
     def locate(self, name: str) -> str:
         return str(self.folder / name)
 
+    def open(self, name: str, start: int = 0, stop: int | None = None) -> BinaryIO:
+        file = (self.folder / name).open("rb", buffering=2**16)
+        file.seek(start)
+        return file
+
+    def stamp(self, name: str) -> str:
+        status = (self.folder / name).stat()
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
     def size(self, name: str) -> int:
         return (self.folder / name).stat().st_size
-
-    def read(self, name: str, offset: int = 0, length: int = -1) -> bytes:
-        with (self.folder / name).open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
 
 
 def is_url(location: Path | str) -> bool:
