@@ -14,7 +14,7 @@ MARGIN = 1.25  # over the largest object in the sample
 def shown(split: Split, native: bool) -> dict[str, Any]:
     """Fields of the weights' card."""
     aspects, largest = [], 0.0
-    for sample in map(split.__getitem__, range(min(SAMPLED, len(split)))):
+    for sample in split.stream(range(min(SAMPLED, len(split)))):
         aspects.append(sample.width / sample.height)
         longest = (sample.xyxy[:, 2:] - sample.xyxy[:, :2]).max(initial=0)
         largest = max(largest, float(longest) / max(sample.width, sample.height))

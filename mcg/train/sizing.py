@@ -1,6 +1,7 @@
 """Chooses the input size, native crops and the number of queries from the data and the device."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 
 from mcg.data.dataset import Dataset
 from mcg.data.split import Split
+from mcg.errors import UserError
 from mcg.geometry.size import STRIDE, Size
 from mcg.images.decode import image_size
 from mcg.model.rtdetr import RTDETR
@@ -16,7 +18,7 @@ from mcg.runtime.console import notice
 from mcg.train.memory import device_memory, images_that_fit
 from mcg.train.recipe import AUTO, Recipe
 
-SAMPLED = 64  # images
+SAMPLED = 128  # images
 WANTED = 20  # pixels across the median object, beyond which a larger input gains little
 TOO_SMALL = 6  # pixels across it, below which crops are better than whole images
 # Each of these four is the side of a square with the input's area.
@@ -38,15 +40,20 @@ class Survey(NamedTuple):
     @staticmethod
     def of(split: Split) -> "Survey":
         shapes, stored, objects, counts = [], [], [], []
-        for position in np.unique(np.linspace(0, len(split) - 1, SAMPLED).astype(int)).tolist():
-            sample = split[position]
+        for sample in split.examples(SAMPLED):
             shapes.append((sample.width, sample.height))
-            stored.append(math.prod(image_size(sample.image, sample.name)))
+            with suppress(UserError):  # packing lists every bad image at once
+                stored.append(math.prod(image_size(sample.image, sample.name)))
             areas = (sample.xyxy[:, 2:] - sample.xyxy[:, :2]).prod(1)
             objects += np.sqrt(areas / (sample.width * sample.height)).tolist()
             counts.append(len(areas))
         widths, heights = np.array(shapes).T
-        typical = [widths / heights, np.sqrt(widths * heights), np.sqrt(stored), objects or [1]]
+        typical = [
+            widths / heights,
+            np.sqrt(widths * heights),
+            np.sqrt(stored or 1),
+            objects or [1],
+        ]
         medians = [float(np.quantile(values, 0.5, method="nearest")) for values in typical]
         return Survey(*[*medians, float(np.quantile(counts, 0.95))])
 

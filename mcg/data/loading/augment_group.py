@@ -123,7 +123,7 @@ class Group:
 
     @cached_property
     def _worth(self) -> NDArray[np.float64]:
-        return np.array([self.rarity(labels).sum() + 1e-3 for labels in self._labels])
+        return np.array([self.rarity(labels).max(initial=1e-3) for labels in self._labels])
 
 
 def weighted_choice(weights: NDArray[np.float64], rng: np.random.Generator) -> int:
