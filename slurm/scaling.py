@@ -1,7 +1,7 @@
 """Checks that several GPUs give the update of one, and measures how well they scale.
 
 torchrun --nproc-per-node gpu slurm/scaling.py
-sbatch --nodes 8 --gpus-per-node 8 slurm/train.sh slurm/scaling.py
+sbatch --nodes 8 --gpus-per-node 8 --cpus-per-gpu 8 slurm/train.sh slurm/scaling.py
 """
 
 import sys
@@ -24,7 +24,7 @@ from mcg.runtime.console import notice
 from mcg.train.distributed.voice import one_voice
 from mcg.train.distributed.world import World, join_world
 from mcg.train.feed import feed
-from mcg.train.graphs import EAGER_STEPS
+from mcg.train.graphs import EAGER_STEPS, pad_targets
 from mcg.train.recipe import Recipe, load_recipe
 from mcg.train.trainer import Trainer
 
@@ -106,7 +106,13 @@ def time_steps(
         for count in (EAGER_STEPS + 2 if world.device.type == "cuda" else 1, steps):
             started = time.monotonic()
             figures = torch.stack([step(batch, schedule) for _ in range(count)]).cpu()
-    seconds = world.largest((time.monotonic() - started) / steps)[0]
+        seconds = world.largest((time.monotonic() - started) / steps)[0]
+
+        # A crowded image on the last rank alone makes all capture a graph late. Then they go back.
+        most = int(world.largest(batch.labels.shape[1])[0])
+        crowded = pad_targets(batch, 2 * most) if world.rank == world.size - 1 else batch
+        late = [step(one, schedule) for one in (crowded, batch, crowded)]
+        figures = torch.cat([figures, torch.stack(late).cpu()])
     total = flatten(trainer.model.parameters()).detach().double().abs().sum().item()
     sums = world.gather(total if figures.isfinite().all() else None)
     return seconds, None not in sums and len(set(sums)) == 1

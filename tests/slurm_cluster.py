@@ -1,7 +1,8 @@
 """A real two-node Slurm cluster on this machine.
 
-Slurm listens on every address, so it gets a network namespace with nothing but loopback. A process
-namespace makes sure that no daemon or job outlives the test.
+The controller and each node have a network namespace of their own, joined by a bridge and cut off
+from everything else. As on Debian, a node's own name resolves to 127.0.1.1. A process namespace
+makes sure that no daemon or job outlives the test.
 """
 
 import os
@@ -9,14 +10,14 @@ import shutil
 import subprocess
 import time
 
-PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
+PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip", "hostname")
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 NAMESPACES = ("--net", "--pid", "--mount-proc", "--fork", "--kill-child")
 PATIENCE = 300  # seconds
 
 CONFIG = """
 ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
+SlurmctldHost={host}(10.77.0.254)
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
@@ -37,21 +38,36 @@ PreemptMode=REQUEUE
 KillWait=120
 GresTypes=gpu
 NodeName=DEFAULT CPUs=16 Gres=gpu:1
-NodeName=one NodeHostname=one NodeAddr=127.0.0.1 Port=7001
-NodeName=two NodeHostname=two NodeAddr=127.0.0.1 Port=7002
+NodeName=one NodeHostname=one NodeAddr=10.77.0.1
+NodeName=two NodeHostname=two NodeAddr=10.77.0.2
 PartitionName=usual Nodes=one,two Default=YES PriorityTier=1 GraceTime=120
 PartitionName=urgent Nodes=one,two PriorityTier=2
 """
 
 START = """
 ip link set lo up
-ip address add 127.0.0.2/8 dev lo  # with 127.0.0.1 alone, glibc resolves nothing for Slurm
+ip link add switch up type bridge
+ip address add 10.77.0.254/24 dev switch
+mount -t tmpfs none /run  # for `ip netns`
 mungekey --create --keyfile munge.key
 munged --force --socket "$PWD/munge.socket" --key-file "$PWD/munge.key" \
     --pid-file "$PWD/munge.pid" --log-file "$PWD/munge.log" --seed-file "$PWD/munge.seed"
 slurmctld -c
-slurmd -N one
-slurmd -N two
+
+node() {  # its name and number, then the other's
+    ip netns add $1
+    ip link add $1 up master switch type veth peer name eth0 netns $1
+    printf '127.0.0.1 localhost\\n127.0.1.1 %s\\n10.77.0.%s %s\\n' $1 $4 $3 >hosts-$1
+    nsenter --net=/run/netns/$1 unshare --uts --mount bash -ec "
+        ip link set lo up
+        ip link set eth0 up
+        ip address add 10.77.0.$2/24 dev eth0
+        hostname $1
+        mount --bind hosts-$1 /etc/hosts
+        slurmd -N $1"
+}
+node one 1 two 2
+node two 2 one 1
 touch started
 cat  # until the test ends, however it does
 """
@@ -71,7 +87,9 @@ class Cluster:
     def __init__(self, folder, environment):
         self.folder = folder
         # Nothing may point at a real cluster.
-        ours = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH"))}
+        ours = {
+            k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH", "GLOO"))
+        }
         self.environment = ours | environment
         self.environment |= {"PATH": SEARCH_PATH, "SLURM_CONF": str(folder / "slurm.conf")}
         host = os.uname().nodename.partition(".")[0]

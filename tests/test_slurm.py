@@ -20,7 +20,6 @@ def cluster(tmp_path_factory):
     environment = {
         "MCG_PYTHON": sys.executable,
         "PYTHONPATH": str(ROOT),
-        "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
     }
     with Cluster(tmp_path_factory.mktemp("slurm"), environment) as started:
@@ -28,9 +27,9 @@ def cluster(tmp_path_factory):
 
 
 class Job:
-    def __init__(self, cluster, *arguments, minutes=60):
+    def __init__(self, cluster, *arguments, minutes=60, options=("--gpus-per-node", 1)):
         self.cluster = cluster
-        sbatch = "sbatch", "--parsable", "--nodes", 2, "--gpus-per-node", 1, "--time", minutes
+        sbatch = "sbatch", "--parsable", "--nodes", 2, "--time", minutes, *options
         self.number = cluster.run(*sbatch, ROOT / "slurm" / "train.sh", *arguments).strip()
 
     def __getitem__(self, field):
@@ -116,14 +115,63 @@ def test_a_job_that_is_preempted_before_it_can_save_comes_back(cluster, tmp_path
 def test_a_script_runs_on_every_rank_and_is_not_requeued_if_it_fails(cluster, tmp_path):
     script = tmp_path / "fails.py"
     script.write_text(
-        "import os, sys, torch.distributed as dist\n"
-        "dist.init_process_group('gloo')\n"
-        "print(f'rank {dist.get_rank()} of {dist.get_world_size()}: {sys.argv[1:]}', flush=True)\n"
-        "open(os.environ['MCG_MAILBOX'] + '/stop', 'w')  # as if it had been warned too\n"
-        "dist.barrier()\n"
-        "sys.exit(2)\n"
+        "import os, sys\n"
+        "from mcg.cli import plain_errors\n"
+        "from mcg.train.distributed.world import join_world\n"
+        "with plain_errors('fails'), join_world('cpu') as world:\n"
+        "    print(f'rank {world.rank} of {world.size}: {sys.argv[1:]}', flush=True)\n"
+        "    open(os.environ['MCG_MAILBOX'] + '/stop', 'w')  # as if it had been warned too\n"
+        "    world.on_leader(lambda: open('no such file'))\n"
     )
     job = Job(cluster, script, "--out", "a b")
     job.wait_for_state("FAILED")
-    assert job["Restarts"] == "0"
+    assert job["Restarts"] == "0" and job.output.count("'no such file'") == 1
+    assert "Traceback" not in job.output, job.output
     assert all(f"rank {rank} of 2: ['--out', 'a b']" in job.output for rank in (0, 1))
+
+
+@pytest.fixture
+def greeter(cluster, tmp_path):
+    """A script that names its rank and cores. `.venv` serves a job without our environment."""
+    python = cluster.folder / ".venv" / "bin" / "python"
+    python.parent.mkdir(parents=True, exist_ok=True)
+    python.write_text(f'#!/bin/sh\nPYTHONPATH="{ROOT}" exec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    script = tmp_path / "greets.py"
+    script.write_text(
+        "import os\nprint('rank {RANK} has {SLURM_CPUS_ON_NODE} cores'.format_map(os.environ))"
+    )
+    return script
+
+
+@pytest.mark.parametrize(
+    ("options", "cores"),
+    [
+        ("--gpus-per-node 1 --cpus-per-gpu 10 --export NONE", 10),
+        ("--gpus-per-node 1 -c 12", 12),
+        ("--gpus-per-node 1", 8),
+        ("", 8),
+    ],
+    ids=["no environment", "cores per task", "default cores", "no GPU"],
+)
+def test_the_usual_options_of_sbatch_work(cluster, greeter, options, cores):
+    job = Job(cluster, greeter, options=options.split())
+    job.wait_for_state("COMPLETED")
+    assert all(f"rank {rank} has {cores} cores" in job.output for rank in (0, 1)), job.output
+
+
+def test_nodes_meet_by_name_if_slurm_gives_no_address(cluster, tmp_path):
+    """The first node's name is then 127.0.1.1 to itself, and its real address to the other."""
+    for program in ("scontrol", "sinfo"):
+        (tmp_path / program).symlink_to("/bin/false")
+    script = tmp_path / "meets.py"
+    script.write_text(
+        "import os\n"
+        "from mcg.train.distributed.world import join_world\n"
+        "with join_world('cpu') as world:\n"
+        "    print(os.environ['MASTER_ADDR'], world.gather(os.environ['GLOO_SOCKET_IFNAME']))\n"
+    )
+    path = f"PATH={tmp_path}:{cluster.environment['PATH']}"
+    job = Job(cluster, script, options=["--gpus-per-node", 1, f"--export=ALL,{path}"])
+    job.wait_for_state("COMPLETED")
+    assert job.output.count("one ['eth0', 'eth0']") == 2, job.output

@@ -31,6 +31,7 @@ def launch_here(ranks: int, device: str | None, program: list[str]) -> int:
 def launch(arguments: list[str]) -> int:
     """Runs the ranks to their end, and returns the job's exit status."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # as torchrun would, with a warning
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # no stack traces for lost connections
     logging.disable(logging.ERROR)
     try:
         torchrun.run(torchrun.parse_args(arguments))
