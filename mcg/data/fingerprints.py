@@ -1,5 +1,6 @@
 """Knowing an image again wherever it went, so that no model is scored on what it trained on."""
 
+import base64
 import hashlib
 import re
 from collections.abc import Iterable
@@ -45,6 +46,15 @@ def seen(samples: Iterable[Sample], trained_on: NDArray[np.uint64]) -> NDArray[n
     """Which samples are among the fingerprints."""
     pairs = parallel_map(lambda sample: (fingerprint(sample), _by_labels(sample)), samples)
     return np.isin(np.array(list(pairs), np.uint64).reshape(-1, 2), trained_on).any(1)
+
+
+def encode(known: NDArray[np.uint64]) -> str:
+    """As weights carry them: 11 characters an image."""
+    return base64.b64encode(np.unique(known).astype("<u8").tobytes()).decode()
+
+
+def decode(text: str | None) -> NDArray[np.uint64]:
+    return np.frombuffer(base64.b64decode(text or ""), "<u8")
 
 
 def _by_labels(sample: Sample) -> int:

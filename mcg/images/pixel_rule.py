@@ -41,6 +41,10 @@ class PixelRule:
             cls.of_bands(stored.get("bands")), low=stored.get("low"), high=stored.get("high")
         )
 
+    def with_bands(self, bands: str | Sequence[int] | None) -> Self:
+        """Another camera may hold the same bands in another order."""
+        return self if bands is None else replace(self, bands=self.of_bands(bands).bands)
+
     def fitted(self, images: Iterable[NDArray[Any]]) -> Self:
         """With one range for all these (H, W, bands) arrays, such as a training set's."""
         ranges = [_range(_values(self._chosen(one))) for one in images if one.dtype != np.uint8]

@@ -10,28 +10,36 @@ from torch.nn import functional as F
 
 from mcg.errors import UserError
 from mcg.images.decode import to_rgb
+from mcg.images.pixel_rule import AS_IT_IS, PixelRule
 
 GREY = 114  # fills what an image leaves of an input
 
 
-def to_tensor(image: Image.Image | np.ndarray | Tensor) -> Tensor:
+def to_tensor(image: Image.Image | np.ndarray | Tensor, rule: PixelRule = AS_IT_IS) -> Tensor:
     """A copy. Arrays are (H, W, C) and tensors (C, H, W), unless only the other fits."""
     if isinstance(image, Image.Image):
-        return torch.from_numpy(np.array(to_rgb(image))).permute(2, 0, 1)
+        return torch.from_numpy(np.array(to_rgb(image, rule))).permute(2, 0, 1)
     is_array = isinstance(image, np.ndarray)
     pixels = torch.from_numpy(image.copy()) if isinstance(image, np.ndarray) else image.detach()
     if pixels.dim() == 2:
         pixels = pixels[None]
     elif pixels.dim() == 3:
         first, last = (side in (1, 3, 4) for side in pixels.shape[::2])
+        last = last or (is_array and not first)
         pixels = pixels.permute(2, 0, 1) if last and (is_array or not first) else pixels
-    if pixels.dim() != 3 or len(pixels) not in (1, 3, 4) or pixels.numel() == 0:
+    if pixels.dim() != 3 or not (rule.bands or len(pixels) in (1, 3, 4)) or pixels.numel() == 0:
         raise UserError(f"shape {tuple(image.shape)}: expected a grey, RGB or RGBA image.")
-    if pixels.is_floating_point() and pixels.min() >= 0 and pixels.max() <= 1:
+    pixels = pixels if rule.bands else pixels[:3]
+    fractions = pixels.is_floating_point() and pixels.min() >= 0 and pixels.max() <= 1
+    if fractions and rule.low is None:
         pixels = (pixels * 255).round().to(torch.uint8)
-    if pixels.dtype != torch.uint8:
-        raise UserError(f"{image.dtype} pixels: expected uint8, or floats from 0 to 1.")
-    return (pixels if is_array else pixels.clone())[:3].expand(3, -1, -1)
+    elif pixels.is_floating_point() and len(pixels) == 3 and rule == AS_IT_IS:
+        # Most likely they were normalised for another model.
+        raise UserError(f"{image.dtype} RGB pixels: expected uint8, or floats from 0 to 1.")
+    if pixels.dtype != torch.uint8 or rule.bands:
+        values = (pixels.float() if pixels.is_floating_point() else pixels).permute(1, 2, 0)
+        return torch.from_numpy(rule(values.cpu().numpy())).permute(2, 0, 1)
+    return (pixels if is_array else pixels.clone()).expand(3, -1, -1)
 
 
 def resize(pixels: Tensor, height: int, width: int) -> Tensor:

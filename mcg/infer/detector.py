@@ -40,6 +40,7 @@ class Detector:
         device: str | None = None,
         tile: int | None = None,
         nms_iou: float | None = None,
+        bands: str | Sequence[int] | None = None,
     ) -> None:
         self.nms_iou = weights.nms_iou if nms_iou is None else nms_iou
         if not 0 < self.nms_iou <= 1:
@@ -63,7 +64,8 @@ class Detector:
         pixels = self.size.height * self.size.width
         # On a CPU, batches only pay while their maps stay in the cache.
         self.batch = min(32, max(1, (2**18 if self.device.type == "cpu" else 2**24) // pixels))
-        self.read = Reader(self.size, self.device, self.tiling, self.batch)
+        self.pixel_rule = weights.pixel_rule.with_bands(bands)
+        self.read = Reader(self.size, self.device, self.tiling, self.batch, self.pixel_rule)
         self._used_tiles = False
         self._notices: set[str] = set()
 
@@ -75,19 +77,21 @@ class Detector:
         device: str | None = None,
         tile: int | None = None,
         nms_iou: float | None = None,
+        bands: str | Sequence[int] | None = None,
     ) -> "Detector":
         """Open a run folder, a weights file or an ONNX file from `mcg export`.
 
         By default it runs at the size it was trained at, on tiles where a whole frame would show
         objects far smaller than training did. `tile` is a tile's side in pixels, or 0 for none.
         `nms_iou` replaces the IoU of duplicate suppression that validation chose; 1 is none.
+        `bands` are those to take from multi-band images, counted from 1; by default training's.
         """
         path = Path(weights).expanduser()
         if path.suffix != ".onnx":
-            return cls(Weights.load(path), size, device, tile, nms_iou)
+            return cls(Weights.load(path), size, device, tile, nms_iou, bands)
         from mcg.infer.onnx.exported import Exported
 
-        return cls(Exported.load(path), size, device, tile, nms_iou)
+        return cls(Exported.load(path), size, device, tile, nms_iou, bands)
 
     @property
     def setting(self) -> str:

@@ -16,6 +16,7 @@ from mcg.data.sample import Sample
 from mcg.errors import UserError
 from mcg.geometry.size import Size
 from mcg.images.decode import load_image
+from mcg.images.pixel_rule import AS_IT_IS, PixelRule
 from mcg.images.pixels import resize, to_tensor
 from mcg.infer.sources import ImageLike, Source, open_source
 from mcg.infer.tiling.frames import Frame, padded
@@ -36,6 +37,7 @@ class Reader:
     device: torch.device
     tiling: Tiling
     batch: int  # the most images in a group
+    rule: PixelRule = AS_IT_IS
 
     def __call__(self, images: Iterable[ImageLike | Sample]) -> Iterator[Frame | UserError]:
         """An image that cannot be read comes as its error, so that the rest can go on."""
@@ -47,7 +49,7 @@ class Reader:
         group, pixels = Group(), 0
         for image in images:
             try:
-                group.append(source := open_source(image))
+                group.append(source := open_source(image, self.rule))
                 pixels += source.width * source.height
             except UserError as error:
                 group.append(UserError(str(error)))  # without all that its traceback holds
@@ -93,7 +95,7 @@ class Reader:
             x, y = (self.size.width, self.size.height) / self.tiling.shape(self.tiling.side)
             needed = math.ceil(source.width * x), math.ceil(source.height * y)
         try:
-            return to_tensor(load_image(source.content, source.name, needed))
+            return to_tensor(load_image(source.content, source.name, needed, self.rule))
         except UserError as error:
             return UserError(str(error))
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from mcg.data.sample import Sample
 from mcg.errors import UserError
 from mcg.images.decode import read_header
+from mcg.images.pixel_rule import AS_IT_IS, PixelRule
 from mcg.images.pixels import to_tensor
 
 ImageLike = str | Path | bytes | Image.Image | np.ndarray | Tensor
@@ -25,9 +26,9 @@ class Source(NamedTuple):
     plain_jpeg: bool = False  # upright, and grey or RGB
 
 
-def open_source(image: ImageLike | Sample) -> Source:
+def open_source(image: ImageLike | Sample, rule: PixelRule = AS_IT_IS) -> Source:
     if isinstance(image, Image.Image | np.ndarray | Tensor):
-        pixels = to_tensor(image)
+        pixels = to_tensor(image, rule)
         return Source(pixels, pixels.shape[2], pixels.shape[1])
     if not isinstance(image, str | Path | bytes | Sample):
         raise UserError(
@@ -40,4 +41,4 @@ def open_source(image: ImageLike | Sample) -> Source:
     # A shard may hold a reduced copy, but boxes belong in the original's pixels.
     width, height = (image.width, image.height) if isinstance(image, Sample) else header.size
     plain = header.extension == "jpg" and header.orientation == 1 and header.mode in ("RGB", "L")
-    return Source(content, width, height, name, plain)
+    return Source(content, width, height, name, plain and not rule.bands)

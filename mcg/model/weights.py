@@ -1,6 +1,6 @@
 """The weights file: a model with everything that is needed to use it."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ import torch
 
 from mcg.errors import UserError
 from mcg.geometry.size import Size
+from mcg.images.pixel_rule import AS_IT_IS, PixelRule
 from mcg.model.config import ModelConfig
 from mcg.model.hub import MODEL, locate
 from mcg.model.resizing import resized
@@ -36,6 +37,10 @@ class Card:
     aspects: tuple[float, float, float] | None = None
     largest_object: float | None = None  # its longer side, as a fraction of its image's
     nms_iou: float = 1.0  # of two boxes that overlap by more, the weaker is dropped; 1 for none
+    pixel_rule: PixelRule = AS_IT_IS  # for 16-bit, floating-point and multi-band images
+    class_map: tuple[tuple[str, str], ...] = ()  # the pairs of training's --classes
+    # The encoded fingerprints of what it and its ancestors trained on. None if that is not known.
+    trained_on: str | None = field(default=None, repr=False)
 
     def at(self, size: Size) -> Self:
         """For another input size. A larger one holds longer images at the scale of training."""
@@ -49,14 +54,16 @@ class Card:
         return replace(self, size=size, **changes)
 
     def header(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(Card)}
-        return values | {"size": asdict(self.size)}
+        values = {one.name: getattr(self, one.name) for one in fields(Card)}
+        return values | {"size": asdict(self.size), "pixel_rule": asdict(self.pixel_rule)}
 
     @classmethod
     def from_header(cls, header: dict[str, Any], **rest: Any) -> Self:
-        values = {field.name: header[field.name] for field in fields(Card) if field.name in header}
+        values = {one.name: header[one.name] for one in fields(Card) if one.name in header}
         values |= {name: tuple(header[name]) for name in ("class_names", "class_ids")}
         values["size"] = Size(**header["size"])
+        values["pixel_rule"] = PixelRule.from_json(header.get("pixel_rule"))
+        values["class_map"] = tuple(map(tuple, header.get("class_map", ())))
         if values.get("aspects"):
             values["aspects"] = tuple(values["aspects"])
         return cls(**_before_0_3(values["size"]) | values, **rest)
