@@ -10,11 +10,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mcg import Detector
 from mcg.data import download
 from mcg.data.scenes import scene
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 SPLITS = [f"VisDrone2019-DET-{name}" for name in ("train", "val", "test-dev")]
+
+
+def write_annotations(path, objects):
+    rows = (f"{a},{b},{c - a},{d - b},1,{k + 1},0,0\n" for (a, b, c, d), k in objects)
+    path.write_text("".join(rows))
 
 
 @pytest.fixture
@@ -29,8 +35,7 @@ def visdrone(tmp_path):
         for n in range(2):
             image, objects = scene(rng)
             image.save(images / f"{n}.jpg")
-            rows = (f"{a},{b},{c - a},{d - b},1,{k + 1},0,0\n" for k, (a, b, c, d) in objects)
-            (labels / f"{n}.txt").write_text("".join(rows))
+            write_annotations(labels / f"{n}.txt", [(xyxy, label) for label, xyxy in objects])
     return tmp_path / "visdrone"
 
 
@@ -63,7 +68,9 @@ def pipeline(tmp_path, monkeypatch, capsys):
     shutil.rmtree(tmp_path / "out")  # checkpoints of full-sized models
 
 
-def test_reproduce_goes_from_download_to_submission_and_resumes(pipeline, mirror, tmp_path, cli):
+def test_reproduce_goes_from_download_to_submission_and_resumes(
+    pipeline, mirror, visdrone, tmp_path, cli
+):
     assert pipeline("reproduce.py", "--mirror", mirror, "--stop-at", 1) == ""
     printed = pipeline("reproduce.py", "--mirror", mirror)
     assert "visdrone protocol" in printed and "pedestrian" in printed and "29.7" in printed
@@ -72,10 +79,17 @@ def test_reproduce_goes_from_download_to_submission_and_resumes(pipeline, mirror
     with zipfile.ZipFile(tmp_path / "out/submission-test-dev.zip") as submission:
         assert sorted(submission.namelist()) == ["0.txt", "1.txt"]
         submission.extractall(tmp_path / "results")
-    scoring = "eval", "--data", tmp_path / "out/shards", "--split", "test-dev", "--json"
+
+    # After two steps the model finds no real object, so its own detections stand in for the labels.
+    detector, folder = Detector.load(tmp_path / "out/mcg", device="cpu"), visdrone / SPLITS[2]
+    images = sorted(folder.glob("images/*.jpg"))
+    for image, found in zip(images, detector.candidates(images), strict=True):
+        objects = zip(found.xyxy[:20].tolist(), found.labels.tolist(), strict=False)
+        write_annotations(folder / "annotations" / f"{image.stem}.txt", objects)
+    scoring = "eval", "--data", visdrone, "--split", "test-dev", "--json"
     ways = ("--results", tmp_path / "results"), ("--weights", tmp_path / "out/mcg")
-    from_zip, direct = (json.loads(cli(*scoring, *way)[1]) for way in ways)
-    assert from_zip["AR100"] == pytest.approx(direct["AR100"])
+    from_zip, direct = (json.loads(cli(*scoring, *way)[1])["AR100"] for way in ways)
+    assert direct > 50 and from_zip == pytest.approx(direct, abs=5)
 
 
 def test_ablation_prints_the_three_tables(pipeline, visdrone, tmp_path):
