@@ -33,7 +33,7 @@ def run(
         recipe: fast, paper or a YAML file. The options below override it.
         model: mcg (the default), mcg-nano, r18, r34, r50, or an ablation such as dualconv-cgd-p2.
         size: The input size, N or HxW. By default it is chosen from the objects and the device.
-        batch: Images in a step, over all ranks. 16 by default.
+        batch: Images in a step, over all ranks. By default up to 16 for each GPU, or 4 on a CPU.
         epochs: The run's length. 300 by default.
         steps: The run's length in steps instead.
         minutes: The run's length in time instead. The schedule fits it.

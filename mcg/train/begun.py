@@ -15,7 +15,7 @@ def continued(recipe: Recipe, stored: dict[str, Any]) -> Recipe:
 
     `stored` is the recipe in the run's record.
     """
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {} if recipe.batch_given else {"batch": stored["batch"]}
     if recipe.size == AUTO:
         changes |= {"size": stored["size"], "queries": recipe.queries or stored["queries"]}
     asked, defaults = asdict(recipe), asdict(Recipe())

@@ -23,7 +23,7 @@ from mcg.train.distributed.world import World, join_world
 from mcg.train.log import Log, curves
 from mcg.train.loop import Loop
 from mcg.train.options import Options
-from mcg.train.passes import Passes
+from mcg.train.passes import Passes, batched
 from mcg.train.recipe import Recipe
 from mcg.train.run_folder import RunFolder
 from mcg.train.sizing import sized
@@ -35,13 +35,14 @@ def train(data: Path | str, out: Path, recipe: Recipe, options: Options | None =
     options, folder = options or Options(), RunFolder(Path(out))
     with one_voice(), join_world(options.device) as world, ExitStack() as held:
         options.check()
-        Passes.plan(recipe, world, options.micro_batch)  # a refusal should come before packing
 
         def prepare() -> tuple[Recipe, Path | None]:
             source = open_dataset(data)
             held.enter_context(folder.locked())
             begun = folder.begun_with
             settled = continued(recipe, begun) if begun else sized(recipe, source, world.device)
+            settled = batched(settled, source, world)
+            Passes.plan(settled, world, options.micro_batch)  # a refusal should precede packing
             return settled, folder.prepare(source, settled)
 
         recipe, packed = world.on_leader(prepare)

@@ -1,9 +1,10 @@
-"""How a rank's share of the batch is cut into forward passes, whose gradients accumulate."""
+"""The size of the batch, and how a rank's part is cut into passes whose gradients accumulate."""
 
 import math
 from dataclasses import dataclass
 
 from mcg.data.batches import Batch
+from mcg.data.dataset import Dataset
 from mcg.errors import UserError
 from mcg.geometry.size import STRIDE, Size
 from mcg.runtime.console import notice
@@ -29,10 +30,11 @@ def default_batch(device_type: str, ranks: int, images: int) -> int:
     return ranks * max(SYNC_BELOW, min(alone, large // ranks))
 
 
-def batched(recipe: Recipe, world: World, images: int) -> Recipe:
+def batched(recipe: Recipe, dataset: Dataset, world: World) -> Recipe:
     """`recipe` as it is if it was given a batch. Otherwise with one, and a notice that says so."""
     if recipe.batch_given:
         return recipe
+    images = len(dataset.splits.get("train") or next(iter(dataset.splits.values())))
     batch = default_batch(world.device.type, world.size, images)
     if world.size > 1:
         notice(

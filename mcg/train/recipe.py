@@ -26,6 +26,13 @@ LENGTHS = ("epochs", "steps", "minutes")
 AUTO = "auto"  # as the size: training chooses it from the data
 
 
+class _NotGiven(int):
+    """A default that training may replace, unlike the same number from the user."""
+
+
+_DEFAULT_BATCH = _NotGiven(16)
+
+
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True))
 @dataclass(frozen=True)
 class Recipe:
@@ -36,7 +43,7 @@ class Recipe:
     queries: PositiveInt | None = None  # in place of the model's own count
     init: str | None = None  # weights to start from
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    batch: PositiveInt = 16  # over all ranks
+    batch: PositiveInt = _DEFAULT_BATCH  # over all ranks; by default it grows with their number
 
     epochs: PositiveFloat | None = 300
     steps: PositiveInt | None = None
@@ -61,6 +68,10 @@ class Recipe:
     def model_config_for(self, classes: int) -> ModelConfig:
         config = variant(self.model)
         return replace(config, classes=classes, queries=self.queries or config.queries)
+
+    @property
+    def batch_given(self) -> bool:
+        return not isinstance(self.batch, _NotGiven)
 
     @property
     def input_size(self) -> Size:
@@ -111,6 +122,8 @@ class Recipe:
         if sum(getattr(recipe, length) is not None for length in LENGTHS) != 1:
             raise UserError(f"{source}: give one of epochs, steps and minutes.")
         variant(recipe.model)
+        if "batch" not in changes:  # validation has made it a plain int
+            recipe = replace(recipe, batch=self.batch)
         return recipe if recipe.size == AUTO else replace(recipe, size=str(recipe.input_size))
 
 
