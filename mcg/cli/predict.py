@@ -1,65 +1,128 @@
+from json import dumps
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from rich.table import Column, Table
+from tyro.conf import UseAppendAction
 
 from mcg.allocator import keep_freed_memory
 from mcg.errors import UserError
 from mcg.runtime.console import counted, notice
 
+if TYPE_CHECKING:
+    from mcg.infer.summary import Summary
+
 
 def run(
     weights: Path,
-    source: Path,
+    source: str,
     /,
     out: Path,
-    format: Literal["visdrone", "coco", "yolo"] = "visdrone",
+    format: Literal["visdrone", "coco", "yolo", "csv", "geojson", "gpkg"] | None = None,
+    as_labels: Literal["coco", "yolo", "voc"] | None = None,
     threshold: float | None = None,
+    classes: str | None = None,
     size: str | None = None,
     tile: int | None = None,
+    nms_iou: float | None = None,
+    bands: str | None = None,
     track: bool = False,
+    line: Annotated[tuple[str, ...], UseAppendAction] = (),
+    zone: Annotated[tuple[str, ...], UseAppendAction] = (),
+    every: int = 1,
+    start: str = "0",
+    end: str | None = None,
+    reconnect: float = 30,
     draw: bool = True,
     for_scoring: bool = False,
+    json: bool = False,
     device: str | None = None,
 ) -> None:
-    """Detect objects in images or a video, and write results files and annotated copies.
+    """Detect and count objects in images, maps, video or a live stream.
 
     Args:
-        weights: A run folder, a weights file or an ONNX file from `mcg export`.
-        source: An image, a folder of images, a quoted glob pattern or a video.
+        weights: A run folder, a weights file, a Hub name or an ONNX file from `mcg export`.
+        source: An image, a GeoTIFF, a video, a folder or quoted glob of those, an RTSP or HTTP
+            address, or a camera such as /dev/video0.
         out: A new folder for the results.
-        format: The format of the results.
+        format: The format of the results. By default visdrone, and geojson too for a GeoTIFF.
+        as_labels: Write a data set to correct in a labelling tool, in place of results.
         threshold: The lowest score kept, from 0 to 1. By default the one of best F1 in validation.
+        classes: Keep, drop, merge or rename classes: car,van or car=vehicle,van=vehicle,* or a
+            file.
         size: The input size, N or HxW. By default the one the model was trained at.
-        tile: Run on overlapping tiles of this side, in pixels, too; 0 for none. By default, frames
-            over twice as long as the training images get tiles.
-        track: Give each object in a video an identity, and write tracks.txt in MOT's format.
+        tile: Run on overlapping tiles of this side, in pixels; 0 for none. By default, large
+            frames get tiles at the scale of training.
+        nms_iou: The IoU above which duplicates are dropped; 1 for none. By default validation's
+            choice.
+        bands: Three bands of a multi-band file, such as 4,3,2. By default those of training.
+        track: Follow objects through a video, count each once, and write tracks.txt in
+            VisDrone-MOT's format.
+        line: Count the objects that cross [NAME=]X1,Y1,X2,Y2, in pixels. It turns on --track.
+        zone: Count the objects in [NAME=]X,Y,X,Y,...: two opposite corners, or a polygon.
+        every: Take one frame of a video in so many.
+        start: Where to begin a video: seconds, MM:SS or HH:MM:SS.
+        end: Where to stop it.
+        reconnect: The seconds for which a live stream that stopped is tried again.
         draw: Draw the detections on copies of the images or the video.
         for_scoring: Write all that `mcg eval` scores, as a challenge's submission needs.
+        json: Print the counts as one JSON object.
         device: cpu, cuda or cuda:N. By default a GPU if there is one.
     """
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise UserError(f"--threshold {threshold}: give a score from 0 to 1.")
+    from mcg.infer.inputs import find_sources
+
+    sources = find_sources(source)  # a mistake here is told before torch has loaded
 
     from mcg.infer.detector import Detector
-    from mcg.infer.predict import VIDEO_SUFFIXES, find_sources, predict
+    from mcg.infer.predict import predict
+    from mcg.infer.summary import Interrupted
 
     keep_freed_memory()
-    if source.is_file() and source.suffix.lower() in VIDEO_SUFFIXES:
-        if for_scoring:
-            raise UserError(f"{source}: --for-scoring needs images.")
-        from mcg.infer.video.predict import predict_video
+    detector = Detector.load(weights, size, device, tile, nms_iou, bands=bands)
+    try:
+        summary = predict(
+            detector,
+            sources,
+            out,
+            format,
+            threshold,
+            draw,
+            for_scoring,
+            as_labels=as_labels,
+            classes=classes,
+            track=track,
+            lines=line,
+            zones=zone,
+            every=every,
+            start=start,
+            end=end,
+            reconnect=reconnect,
+        )
+    except Interrupted as interrupted:
+        notice("Stopped early, so the results are not complete.")
+        _report(interrupted.summary, json)
+        raise
+    _report(summary, json)
+    if summary.errors:
+        raise UserError(
+            f"{counted(len(summary.errors), 'file')} could not be read in full; see above."
+        )
 
-        detector = Detector.load(weights, size, device, tile)
-        frames, damage = predict_video(detector, source, out, format, threshold, draw, track)
-        notice(f"Wrote the results for {counted(frames, 'frame')} to {out}.")
-        if damage:
-            raise damage
+
+def _report(summary: "Summary", json: bool) -> None:
+    done = {"image": summary.images, "frame": summary.frames}
+    parts = " and ".join(counted(number, noun) for noun, number in done.items() if number)
+    dropped = f" Dropped {counted(summary.dropped, 'frame')} to keep up." if summary.dropped else ""
+    notice(f"Wrote the results for {parts} to {summary.out}.{dropped}")
+    if json:
+        print(dumps(summary.to_json()))
         return
-    if track:
-        raise UserError(f"{source}: --track needs a video file.")
+    from mcg.eval.summary import print_tables
 
-    images = find_sources(source)
-    detector = Detector.load(weights, size, device, tile)
-    errors = predict(detector, images, out, format, threshold, draw, for_scoring)
-    notice(f"Wrote the results for {counted(len(images) - len(errors), 'image')} to {out}.")
-    if errors:
-        raise UserError(f"{len(errors)} of the images could not be read; they are named above.")
+    rows = summary.counts.values()
+    table = Table("class", *(Column(what, justify="right") for what in summary.counts), box=None)
+    for name in summary.totals:
+        if any(row[name] for row in rows):
+            table.add_row(name, *(f"{row[name]:,}" for row in rows))
+    table.add_row("total", *(f"{sum(row.values()):,}" for row in rows))
+    print_tables(f"Counts in {parts}", [table])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from mcg.data.formats import coco, visdrone, voc, yolo
+from mcg.data.formats import coco, rasters, visdrone, voc, yolo
 from mcg.data.formats.base import FoundDataset
 from mcg.data.formats.layout import Tree, split_name
 from mcg.data.formats.yolo_config import YAML_SUFFIXES
@@ -16,6 +16,7 @@ from mcg.data.shards.store import FolderStore, is_url
 from mcg.data.split import UNNAMED, Split
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.images.pixel_rule import AS_IT_IS
 from mcg.runtime.console import notice
 
 __all__ = ["Dataset", "Split", "open_dataset"]
@@ -51,8 +52,10 @@ class Dataset:
         for name, split in self.splits.items():
             digest.update(name.encode())
             for sample in map(split.__getitem__, range(len(split))):  # iterating would report
-                assert isinstance(sample.image, Path)
-                length = sample.image.stat().st_size if sample.image.exists() else 0
+                if isinstance(image := sample.image, Path):
+                    length = image.stat().st_size if image.exists() else 0
+                else:
+                    length = len(image)
                 digest.update(encode_labels(sample) + str(length).encode())
         return digest.hexdigest()
 
@@ -104,11 +107,12 @@ def _find_labels(path: Path) -> FoundDataset:
         found = coco.find_file(path)
     elif path.suffix.lower() in YAML_SUFFIXES:
         found = yolo.find_file(path) or yolo.find(Tree(path.parent))
+    found = found or rasters.find(path, AS_IT_IS)
     if found is None:
         raise UserError(
             f"{path}: found no images with labels. Name a folder of shards, or an unpacked data "
             "set: VisDrone (images/ and annotations/), COCO JSON, YOLO (data.yaml, or images/ "
-            "and labels/) or Pascal VOC XML."
+            "and labels/), Pascal VOC XML, or GeoTIFFs with GeoJSON or GeoPackage labels."
         )
     return found
 

@@ -39,6 +39,7 @@ class Sample:
     others_xyxy: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 4)))
     fingerprint: int | None = None  # of the original file, where `image` may be a copy
     pixel_rule: PixelRule = AS_IT_IS  # the data set's, for `load_image`
+    metres_per_pixel: float | None = None  # of a chip of a georeferenced raster
 
     @property
     def untrained_xyxy(self) -> NDArray[np.float64]:

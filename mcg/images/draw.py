@@ -81,6 +81,17 @@ def draw_boxes(
     return canvas
 
 
+def draw_outline(canvas: Image.Image, points: NDArray[np.floating], caption: str) -> None:
+    """Draw a line through two (N, 2) `points`, or a polygon through more, on `canvas` itself."""
+    pen, font = ImageDraw.Draw(canvas), _font(max(11, round(max(canvas.size) / 80)))
+    path, line = [*points.ravel().tolist(), *points[0].tolist()], max(1, max(canvas.size) // 600)
+    pen.line(path, "black", line + 2)
+    pen.line(path, "white", line)
+    room = np.subtract(canvas.size, (font.getlength(caption), _line_height(font))) - 2
+    corner = np.minimum(points[0] + 4, room).clip(2).tolist()
+    pen.text(corner, caption, "white", font, stroke_width=1, stroke_fill="black")
+
+
 def _draw_captions(
     pen: ImageDraw.ImageDraw,
     font: Font,
@@ -91,6 +102,8 @@ def _draw_captions(
     height = _line_height(font)
     taken = np.concatenate([boxes, np.zeros_like(boxes)])
     for row, (left, top, right, _) in enumerate(boxes.tolist()):
+        if right - left < height / 2:  # too narrow for any caption, and measuring one is slow
+            continue
         width = round(font.getlength(texts[row])) + 4
         tag = (left, top - height, left + width, top)
         if top < height or width > 1.5 * (right - left) or _overlaps(taken, tag):

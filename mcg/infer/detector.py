@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import torch
 
@@ -17,7 +17,8 @@ from mcg.infer.duplicates import nms_setting
 from mcg.infer.outputs import Ranking, best_classes, best_pairs, ranked_boxes
 from mcg.infer.reader import Reader
 from mcg.infer.runner import Runner
-from mcg.infer.sources import ImageLike
+from mcg.infer.sources import ImageLike, InMemory
+from mcg.infer.stream import detections_in, is_one_image
 from mcg.infer.tiling.crowds import SPLITS, Crowds, Look
 from mcg.infer.tiling.frames import Frame, View
 from mcg.infer.tiling.scales import Joiner
@@ -47,7 +48,7 @@ class Detector:
             raise UserError(f"NMS IoU {nms_iou}: give a value above 0 and up to 1, which is none.")
         self.size = Size.parse(size or weights.size)
         self.classes = Classes(weights.class_names, weights.class_ids)
-        self.threshold = weights.threshold
+        self.threshold, self.metres_per_pixel = weights.threshold, weights.metres_per_pixel
         sized = weights.at(self.size)
         self.tile, self.tiling = tile, Tiling.choose(sized, tile)
         self.runner: Runner | Exported
@@ -104,24 +105,29 @@ class Detector:
         self, images: list[ImageLike], threshold: float | None = None
     ) -> list[Detections]: ...
     @overload
-    def __call__(self, images: ImageLike, threshold: float | None = None) -> Detections: ...
+    def __call__(self, images: str | Path, threshold: float | None = None) -> Any: ...
+    @overload
+    def __call__(self, images: InMemory, threshold: float | None = None) -> Detections: ...
     def __call__(
-        self, images: ImageLike | Sequence[ImageLike], threshold: float | None = None
+        self, images: ImageLike | Iterable[ImageLike], threshold: float | None = None
     ) -> Detections | list[Detections]:
         """Detect in one image or in several: paths, PIL images, RGB arrays or tensors.
 
-        `threshold` is the lowest score kept. By default it is the one that validation found best.
+        A folder, a glob pattern or a video gives a list, and each item's `origin` says where it
+        is from. `threshold` is the lowest score kept, by default the one validation found best.
         """
-        several = isinstance(images, Iterable) and not isinstance(images, ImageLike)
-        if not several and getattr(images, "ndim", 0) != 4:
-            return next(self.stream([images], threshold))  # type: ignore[list-item]
-        return list(self.stream(images, threshold))  # type: ignore[arg-type]
+        results = self.stream(images, threshold)
+        return next(results) if is_one_image(images) else list(results)
 
     def stream(
-        self, images: Iterable[ImageLike], threshold: float | None = None
+        self, images: ImageLike | Iterable[ImageLike], threshold: float | None = None
     ) -> Iterator[Detections]:
-        """As a call, but one image's result at a time, in bounded memory."""
-        return self.detect(map(_or_raise, self.read(images)), threshold)
+        """As a call, but an image or frame at a time, in bounded memory. It takes streams too."""
+
+        def whole(images: Iterable[ImageLike]) -> Iterator[Detections]:
+            return self.detect(map(_or_raise, self.read(images)), threshold)
+
+        return detections_in(self, images, threshold, whole)
 
     def detect(
         self, frames: Iterable[Frame], threshold: float | None = None

@@ -1,103 +1,101 @@
-"""Detections for image files, written as results and as pictures."""
+"""From any source to a folder of results, counts and pictures, as `mcg predict` does it."""
 
-import glob
-import os
-from collections import deque
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from PIL import Image
+from numpy.typing import ArrayLike
 
-from mcg.detections import Detections
-from mcg.detections.write import Format, Item, write_results
+from mcg.detections.class_map import ClassesLike, ClassMap
+from mcg.detections.labels import LabelFormat
 from mcg.errors import UserError
 from mcg.files import atomic_folder
-from mcg.images.decode import IMAGE_SUFFIXES, load_image, sample_names
-from mcg.infer.detector import Detector
-from mcg.infer.tiling.frames import Frame
-from mcg.runtime.console import notice, track
-from mcg.runtime.parallel import parallel_map
-from mcg.runtime.walk import suffix_of, walk
+from mcg.infer.inputs import Stream, find_sources
+from mcg.infer.plan import OutputFormat, Plan
+from mcg.infer.summary import Interrupted, Summary
+from mcg.infer.video.options import RECONNECT, VideoOptions
+from mcg.runtime.interrupt import stop_requests
 
-VIDEO_SUFFIXES = frozenset(
-    {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm"}
-)
-SMALLEST_PICTURE = 512  # a smaller image is enlarged, to leave room for captions
-
-
-def find_sources(source: Path) -> dict[str, Path]:
-    """The images that a file, a folder or a glob pattern names, by their distinct names."""
-    if source.is_dir():
-        suffixes, root = {file: suffix_of(file) for file in walk(source)}, source
-        files = [source / file for file, suffix in suffixes.items() if suffix in IMAGE_SUFFIXES]
-        if videos := sum(suffix in VIDEO_SUFFIXES for suffix in suffixes.values()):
-            notice(f"{source}: passing over {videos} video files. Name each one by itself.")
-    else:
-        matches = [source] if source.is_file() else _glob(str(source))
-        files = [file.absolute() for file in matches]
-        root = Path(os.path.commonpath([file.parent for file in files] or [Path()]))
-    if not files:
-        raise UserError(f"{source}: no images here. Name an image, a folder, a glob or one video.")
-    return dict(zip(sample_names(files, root), files, strict=True))
-
-
-def _glob(pattern: str) -> list[Path]:
-    matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
-    return sorted(file for file in matches if file.suffix.lower() in IMAGE_SUFFIXES)
+if TYPE_CHECKING:
+    from mcg.infer.detector import Detector
 
 
 def predict(
-    detector: Detector,
-    images: dict[str, Path],
-    out: Path,
-    format: Format = "visdrone",
+    detector: "Detector | Path | str",
+    source: Path | str | Mapping[str, Path | Stream],
+    out: Path | str,
+    format: OutputFormat | None = None,
     threshold: float | None = None,
     draw: bool = True,
     for_scoring: bool = False,
-) -> list[UserError]:
-    """Fill the new folder `out`. Returns the errors of the images that could not be read.
+    *,
+    as_labels: LabelFormat | None = None,
+    classes: ClassesLike | None = None,
+    track: bool = False,
+    lines: Sequence[str | ArrayLike] = (),
+    zones: Sequence[str | ArrayLike] = (),
+    every: int = 1,
+    start: float | str = 0,
+    end: float | str | None = None,
+    reconnect: float = RECONNECT,
+) -> Summary:
+    """Detect objects, and fill a new folder with results, counts and pictures.
 
-    With `for_scoring`, the results hold what `mcg eval` scores, and only pictures heed `threshold`.
+    A damaged file among several is named and skipped, and listed in the summary's `errors`.
+
+    Args:
+        detector: A `Detector`, or weights for one.
+        source: An image, a GeoTIFF, a video, a folder or glob of those, a stream's address, a
+            camera, or files by the names that their results are to have.
+        out: A new or empty folder.
+        format: `visdrone`, `coco`, `yolo` or `csv`, or for rasters `geojson` or `gpkg`. By default
+            `visdrone`, and `geojson` too for georeferenced rasters.
+        threshold: The lowest score kept. By default the detector's own.
+        draw: Write pictures and video with the boxes.
+        for_scoring: Results hold all that `mcg eval` scores; the rest keeps the threshold.
+        as_labels: Write a `coco`, `yolo` or `voc` data set in place of results and pictures.
+        classes: Classes to keep, such as `["car", "van"]`, or a mapping from old names to new.
+        track: Follow objects through video, and count each once.
+        lines: Lines whose crossings are counted, each `(x1, y1, x2, y2)` or `"name=x1,y1,x2,y2"`.
+        zones: Areas whose objects are counted: two opposite corners or a polygon, written alike.
+        every: Take one frame of a video in so many.
+        start: Where to begin a video, in seconds or as `"1:30"`.
+        end: Where to stop it.
+        reconnect: The seconds for which a live stream that stopped is tried again.
+
+    Returns:
+        The counts by class, and how many images and frames were done.
+
+    Raises:
+        Interrupted: A `KeyboardInterrupt`, once the results so far are written.
     """
-    least = detector.threshold if threshold is None else threshold
-    detect = detector.candidates_in if for_scoring else partial(detector.detect, threshold=least)
-    errors: list[UserError] = []
-    waiting: deque[tuple[str, tuple[int, int]]] = deque()  # for their detections
+    plan = Plan(
+        dict(source) if isinstance(source, Mapping) else find_sources(source),
+        format,
+        threshold,
+        draw,
+        for_scoring,
+        as_labels,
+        None if classes is None else ClassMap.parse(classes),
+        lines,
+        zones,
+        VideoOptions.of(track or len(lines) > 0, every, start, end, reconnect),
+    )
+    # Only now, so that a mistake is told before torch has loaded.
+    from mcg.infer.detector import Detector
+    from mcg.infer.job import Job
 
-    def readable() -> Iterator[Frame]:
-        reads = zip(images, detector.read(images.values()), strict=True)
-        for name, frame in track(reads, "Detecting", len(images)):
-            if isinstance(frame, Frame):
-                waiting.append((name, (frame.width, frame.height)))
-                yield frame
-            elif len(images) == 1:
-                raise frame
-            else:
-                errors.append(frame)
-                notice(str(frame))
-
-    def drawn(item: Item) -> Item:
-        name, _, found = item
-        path = scratch / "pictures" / f"{name}.jpg"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture(load_image(images[name]), found[found.scores >= least]).save(path, quality=92)
-        return item
-
-    with atomic_folder(out) as scratch:
-        results = ((*waiting.popleft(), found) for found in detect(readable()))
-        # Closed first, so that no thread is still drawing when a failure removes the folder.
-        with closing(parallel_map(drawn, results) if draw else results) as items:
-            write_results(scratch, format, items)
-        if len(errors) == len(images):
-            raise UserError("none of the images could be read.")
-    return errors
-
-
-def picture(image: Image.Image, found: Detections) -> Image.Image:
-    zoom = max(1, SMALLEST_PICTURE // max(image.size))
-    if zoom > 1:
-        image = image.resize((zoom * image.width, zoom * image.height), Image.Resampling.NEAREST)
-    return replace(found, xyxy=zoom * found.xyxy).draw(image)
+    detector = detector if isinstance(detector, Detector) else Detector.load(detector)
+    summary = Summary(Path(out).expanduser())
+    with (
+        stop_requests() as stop,
+        atomic_folder(summary.out, data=bool(as_labels)) as folder,
+        ExitStack() as files,
+    ):
+        Job(detector, plan, folder, files, stop, summary).run()
+        if not (summary.images or summary.frames):
+            raise KeyboardInterrupt if stop.is_set() else UserError("no file could be read.")
+    if stop.is_set():
+        raise Interrupted(summary)
+    return summary

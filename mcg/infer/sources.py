@@ -13,7 +13,8 @@ from mcg.images.decode import read_header
 from mcg.images.pixel_rule import AS_IT_IS, PixelRule
 from mcg.images.pixels import to_tensor
 
-ImageLike = str | Path | bytes | Image.Image | np.ndarray | Tensor
+InMemory = bytes | Image.Image | np.ndarray | Tensor
+ImageLike = str | Path | InMemory
 
 
 class Source(NamedTuple):

@@ -37,6 +37,7 @@ class Card:
     aspects: tuple[float, float, float] | None = None
     largest_object: float | None = None  # its longer side, as a fraction of its image's
     nms_iou: float = 1.0  # of two boxes that overlap by more, the weaker is dropped; 1 for none
+    metres_per_pixel: float | None = None  # of the training images, if they were cut from rasters
     pixel_rule: PixelRule = AS_IT_IS  # for 16-bit, floating-point and multi-band images
     class_map: tuple[tuple[str, str], ...] = ()  # the pairs of training's --classes
     # The encoded fingerprints of what it and its ancestors trained on. None if that is not known.

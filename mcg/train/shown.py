@@ -22,6 +22,7 @@ def shown(split: Split, native: bool) -> dict[str, Any]:
     usual, common, longest = np.quantile(sides, [0.5, COMMON, 1], method="lower").tolist()
     return {
         "native": native,
+        "metres_per_pixel": sample.metres_per_pixel,  # the same for all the chips of a data set
         "usual_side": usual,
         "common_side": common,
         "longest_side": longest,

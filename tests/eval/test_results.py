@@ -63,7 +63,7 @@ def test_files_carry_the_datas_ids_best_first(tmp_path):
         write_results(tmp_path / format, format, items([sample("a")], [found]))
     rows = "12,8,24,16,0.5,10,-1,-1\n0,0,24,16,0.25,1,-1,-1\n"
     assert (tmp_path / "visdrone/a.txt").read_text() == rows
-    assert (tmp_path / "yolo/a.txt").read_text().startswith("10 0.1 0.1 0.1 0.1 0.5\n")
+    assert (tmp_path / "yolo/a.txt").read_text().startswith("9 0.1 0.1 0.1 0.1 0.5\n")
     first = json.loads((tmp_path / "coco/results.json").read_text())[0]
     assert first == {"image_id": "a", "category_id": 10, "bbox": [12, 8, 24, 16], "score": 0.5}
 

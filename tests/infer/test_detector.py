@@ -134,7 +134,7 @@ def test_the_gpus_way_of_reading_and_running_keeps_order_and_errors(monkeypatch,
         image.save(files[str(i)], quality=100, subsampling=0)
     files["7"].write_bytes(files["7"].read_bytes()[:-300])
     files["21"].unlink()
-    errors = predict(detector, files, tmp_path / "out", draw=False)
+    errors = predict(detector, files, tmp_path / "out", draw=False).errors
     assert [str(error).partition(":")[0] for error in errors] == [
         str(files[i]) for i in ("7", "21")
     ]

@@ -9,8 +9,8 @@ import pytest
 
 from mcg import Detections
 from mcg.detections.classes import Classes
-from mcg.infer.video.files import VideoReader
-from mcg.infer.video.predict import detect_video
+from mcg.infer.video.detect import detect_video
+from mcg.infer.video.reader import VideoReader
 from tests.infer.stand_in import exact_detector, painted
 
 MILLISECOND = Fraction(1, 1000)
@@ -104,8 +104,7 @@ def test_tracks_follow_the_threshold_and_a_jerking_camera():
     for shift, score in (0, 0.12), (18, 0.12), (2, 0.07), (20, 0.12):
         scores, classes = np.array([score, 0.07]), Classes(("a",), (1,))
         found = Detections(xyxy - (shift, 0, shift, 0), scores, np.zeros(2, int), classes)
-        tracked = tracker.update(found, ground[:, shift : shift + 480])
-        assert (tracked.tracks.tolist(), tracked.scores.tolist()) == ([1], [score])
+        assert tracker.update(found, ground[:, shift : shift + 480]).tracks.tolist() == [1, 0]
 
 
 @needs_opencv
@@ -120,16 +119,16 @@ def test_an_object_with_two_boxes_has_one_track_and_an_empty_frame_none():
         found = Detections(
             xyxy, np.array([0.8, 0.6, 0.5]), np.array([0, 1, 0]), Classes(("car", "van"), (1, 2))
         )
-        tracked = tracker.update(found, painted(128, 128, []))
-        assert (tracked.tracks.tolist(), tracked.scores.tolist()) == ([1, 2], [0.8, 0.5])
+        assert tracker.update(found, painted(128, 128, [])).tracks.tolist() == [1, 0, 2]
     assert len(tracker.update(found[:0], painted(128, 128, []))) == 0
 
 
-def test_a_long_video_is_not_read_far_ahead(tmp_path):
-    frames = iter(VideoReader(write_video(tmp_path / "a.mov", [painted(32, 32, [])] * 200)))
+def test_a_long_video_is_not_read_far_ahead(tmp_path, monkeypatch):
+    source, read = write_video(tmp_path / "a.mov", [painted(32, 32, [])] * 200), []
+    monkeypatch.setattr(VideoReader, "_note", lambda video, _: read.append(video._count))
     detector = exact_detector()
-    next(detect_video(detector, frames))
-    assert len(list(frames)) >= 200 - 3 * detector.batch
+    next(detect_video(detector, source))
+    assert 0 < max(read) <= 3 * detector.batch
 
 
 def test_reordered_frames_in_avi_keep_their_times(tmp_path):
@@ -193,7 +192,7 @@ def test_a_gap_in_a_compressed_video_is_an_error(cli, exact, tmp_path, suffix):
 def test_a_missing_extra_names_the_command(cli, exact, tmp_path, monkeypatch, library, extra):
     source = write_video(tmp_path / "a.mov", [painted(32, 32, [])])
     monkeypatch.setitem(sys.modules, library, None)
-    for module in ("predict", "files", "tracks"):
-        monkeypatch.delitem(sys.modules, f"mcg.infer.video.{module}")
+    for module in ("detect", "live", "reader", "writer", "tracks"):
+        monkeypatch.delitem(sys.modules, f"mcg.infer.video.{module}", raising=False)
     status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out", "--track")
     assert status == 2 and f"{sys.executable} -m pip install 'mcg-rtdetr[{extra}]'" in error

@@ -55,6 +55,8 @@ def encode_labels(sample: Sample) -> bytes:
         record["always_ignored"] = True
     if len(sample.others_xyxy):
         record["others_xyxy"] = sample.others_xyxy.tolist()
+    if sample.metres_per_pixel:
+        record["metres_per_pixel"] = sample.metres_per_pixel
     if sample.fingerprint is not None:
         record["fingerprint"] = f"{sample.fingerprint:016x}"
     return json.dumps(record, separators=(",", ":")).encode()
@@ -90,5 +92,6 @@ def decode_sample(labels: bytes, image: bytes) -> Sample:
         image_id=record["image_id"],
         always_ignored=record.get("always_ignored", False),
         others_xyxy=np.array(record.get("others_xyxy", []), np.float64).reshape(-1, 4),
+        metres_per_pixel=record.get("metres_per_pixel"),
         fingerprint=int(record["fingerprint"], 16) if "fingerprint" in record else None,
     )

@@ -1,1 +1,1 @@
-"""Video files and tracking."""
+"""Video files, live streams and tracking."""

@@ -12,7 +12,7 @@ from mcg.runtime.extras import needs_extra
 with needs_extra("track"):
     from trackers import BIoU, BoTSORTTracker
 
-WEAK = 0.5  # a box with this share of the threshold may carry a track on, but not start one
+WEAK = 0.5  # a box with this fraction of the threshold may carry a track on, but not start one
 SAME = 0.6  # the IoU above which two boxes of one frame are one object
 FLOW_SIDE = 960  # about the length at which the camera's motion is measured
 
@@ -28,8 +28,13 @@ class Tracker:
             iou=BIoU(0.3),  # widened boxes, as a small object soon moves by its own width
         )
 
-    def update(self, found: Detections, pixels: NDArray[np.uint8]) -> Detections:
-        """Those of the next frame's detections that belong to a confirmed track."""
+    def update(
+        self, found: Detections, pixels: NDArray[np.uint8], seconds: float | None = None
+    ) -> Detections:
+        """The next frame's detections, with identity 0 for those of no confirmed track.
+
+        `seconds` is the frame's time, where frames do not come at a steady rate.
+        """
         boxes = found.to_supervision()
         # The library's settings assume that a score of 0.7 is good enough to start a track.
         weak, start = WEAK * self.threshold, self._tracker.track_activation_threshold
@@ -39,16 +44,16 @@ class Tracker:
         boxes.data["row"] = np.arange(len(found))
         # A second box on an object would keep a second track alive, and the two would trade places.
         boxes = boxes.with_nms(SAME, class_agnostic=True)
-        tracked = self._tracker.update(boxes, np.ascontiguousarray(pixels[..., ::-1]))
+        tracked = self._tracker.update(boxes, np.ascontiguousarray(pixels[..., ::-1]), seconds)
         tracks = np.zeros(len(found), np.int64)
         if len(tracked):
             rows = np.asarray(tracked.data["row"], np.int64)
             tracks[rows] = np.asarray(tracked.tracker_id) + 1  # unconfirmed is -1
-        return replace(found, tracks=tracks)[tracks > 0]
+        return replace(found, tracks=tracks)
 
 
-def mot_lines(frame: int, found: Detections) -> str:
-    """frame, identity, left, top, width, height, score, class id, -1, -1."""
+def visdrone_mot_lines(frame: int, found: Detections) -> str:
+    """Frame, identity, left, top, width, height, score, class id, -1, -1."""
     assert found.tracks is not None
     rows = zip(found.tracks, xyxy_to_xywh(found.xyxy), found.scores, found.labels, strict=True)
     return "".join(

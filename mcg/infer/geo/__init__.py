@@ -1,0 +1,1 @@
+"""Objects on a map, from georeferenced rasters."""

@@ -1,0 +1,101 @@
+"""What a source names: photos, rasters, videos or a live stream. Imports no torch."""
+
+import glob
+import os
+import re
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from mcg.data.formats.rasters import TIFF_SUFFIXES
+from mcg.errors import UserError
+from mcg.images.decode import IMAGE_SUFFIXES, sample_names
+from mcg.runtime.limits import MAX_PIXELS
+from mcg.runtime.walk import suffix_of, walk
+
+VIDEO_SUFFIXES = frozenset(
+    {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm"}
+)
+SCHEMES = "rtsp", "rtsps", "rtmp", "rtmps", "http", "https"
+
+_URL = re.compile(r"([a-z][a-z0-9+]+)://?([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+_CAMERA = re.compile(r"/dev/(video\d+|v4l/.+)")
+
+
+@dataclass(frozen=True, repr=False)
+class Stream:
+    """A URL or a camera. It prints without anything that may be a credential."""
+
+    address: str
+
+    @property
+    def is_camera(self) -> bool:
+        return bool(_CAMERA.fullmatch(self.address))
+
+    def __repr__(self) -> str:
+        if not (url := _URL.fullmatch(self.address)):
+            return self.address
+        # Cameras and services put passwords and keys in the path and the query too. An @ there
+        # may end a password that holds a slash, and then what looks like the host is part of it.
+        return f"{url[1]}://{'...' if '@' in url[3] else url[2].rpartition('@')[2]}"
+
+
+Sources = dict[str, Path | Stream]
+
+
+def find_stream(source: Path | str) -> Stream | None:
+    text = str(source)
+    if (url := _URL.fullmatch(text)) and not os.path.lexists(text):
+        stream = Stream(f"{url[1].lower()}://{url[2]}{url[3]}")
+        if url[1].lower() not in SCHEMES:
+            raise UserError(f"{stream}: a stream's address begins with {', '.join(SCHEMES)}.")
+        return stream
+    if text.isascii() and text.isdecimal() and not os.path.lexists(text):
+        text = f"/dev/video{text}"
+    return Stream(text) if _CAMERA.fullmatch(text) else None
+
+
+def find_sources(source: Path | str) -> Sources:
+    """What a file, a folder, a glob pattern or an address names, by distinct names."""
+    if stream := find_stream(source):
+        return {"stream": stream}
+    path, known = Path(source).expanduser(), IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    if path.is_dir():
+        files, root = [path / file for file in walk(path) if suffix_of(file) in known], path
+    else:
+        matches = glob.iglob(str(path), recursive=True)  # noqa: PTH207
+        files = (
+            [path] if path.is_file() else sorted(Path(m) for m in matches if suffix_of(m) in known)
+        )
+        root = Path(os.path.commonpath([file.absolute().parent for file in files] or [Path()]))
+    if not files:
+        raise UserError(
+            f"{source}: no images or videos here. Name a file, a folder, a glob or a stream."
+        )
+    return dict(zip(sample_names(files, root), files, strict=True))
+
+
+def find_video(source: Path | str) -> Path | Stream:
+    video = find_stream(source) or Path(source).expanduser()
+    if isinstance(video, Path) and not video.is_file():
+        raise UserError(f"{source}: no such video.")
+    return video
+
+
+def is_video(source: Path | Stream) -> bool:
+    return isinstance(source, Stream) or source.suffix.lower() in VIDEO_SUFFIXES
+
+
+def is_raster(path: Path, needed: bool) -> bool:
+    """Whether it is a TIFF that is georeferenced, or too large to decode whole.
+
+    Without the geo extra a TIFF is a photo like any other, unless its place is `needed`.
+    """
+    if path.suffix.lower() not in TIFF_SUFFIXES or not (needed or find_spec("rasterio")):
+        return False
+    from mcg.images.raster import Raster
+
+    with suppress(UserError), closing(Raster(path)) as raster:  # else the image decoder names it
+        return raster.crs is not None or raster.width * raster.height > MAX_PIXELS
+    return False
