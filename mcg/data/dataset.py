@@ -1,5 +1,6 @@
 """Opening a data set without being told its format."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Mapping
@@ -10,7 +11,8 @@ from mcg.data.formats import coco, rasters, visdrone, voc, yolo
 from mcg.data.formats.base import FoundDataset
 from mcg.data.formats.layout import Tree, split_name
 from mcg.data.formats.yolo_config import YAML_SUFFIXES
-from mcg.data.shards.find import Shards, packed_in, shards_at
+from mcg.data.shards import plain
+from mcg.data.shards.find import Shards, packed_in, shards_at, tars_in
 from mcg.data.shards.format import INDEX, encode_labels
 from mcg.data.shards.store import FolderStore, is_url
 from mcg.data.split import UNNAMED, Split
@@ -35,7 +37,8 @@ class Dataset:
 
     @property
     def packed(self) -> bool:
-        return self.format == "shards"
+        """Whether it is in shards, which training reads as they are."""
+        return self.format in ("shards", plain.FORMAT)
 
     @property
     def classes(self) -> Classes:
@@ -64,6 +67,10 @@ class Dataset:
         wanted = name if name in self.splits else split_name(name) or name
         if wanted in self.splits:
             return self.splits[wanted]
+        # Tars that do not say what they are for are scored whole, unless a run trained on them.
+        held_out = wanted == plain.HELD_OUT or (wanted == "val" and UNNAMED not in self.splits)
+        if held_out and (val := self.for_training().splits.get("val")):
+            return val
         only, *others = self.splits.values()
         if others or not (wanted == "val" or only.name == UNNAMED):
             raise UserError(f"{self.path}: no split {name!r}. It has: {', '.join(self.splits)}.")
@@ -77,9 +84,17 @@ class Dataset:
             notice(f"{self.path} holds only the split {only.name}; using that.")
         return only
 
+    def for_training(self) -> "Dataset":
+        """With a train and a val, where plain tars lack one. Packing gives other data both."""
+        if self.format != plain.FORMAT:
+            return self
+        divided = copy.copy(self)
+        divided.splits = plain.train_and_val(self.path, self.splits)
+        return divided
+
 
 def open_dataset(path: Path | str, cache: Path | None = None) -> Dataset:
-    """Open a folder or URL of shards, a root that holds splits, or one split.
+    """Open a folder, pattern or URL of shards, a root that holds splits, or one split.
 
     Shards from a URL are kept under `cache`, if it is given.
     """
@@ -87,14 +102,23 @@ def open_dataset(path: Path | str, cache: Path | None = None) -> Dataset:
         return _of_shards(shards_at(str(path), cache))
     # Not resolved: a link's own name may be what says which split it is.
     path = Path(os.path.normpath(Path(path).expanduser().absolute()))
+    if shards := packed_in(path) or (not path.is_dir() and tars_in(path)):
+        return _of_shards(shards)
     if not path.exists():
         raise UserError(f"{path}: no such file or folder.")
-    if shards := packed_in(path):
+    if found := _find_labels(path):
+        return Dataset(path, found)
+    # Last, since the archive that a data set came in may lie beside it.
+    if shards := tars_in(path):
         return _of_shards(shards)
-    return Dataset(path, _find_labels(path))
+    raise UserError(
+        f"{path}: found no images with labels. Name a folder of shards, or an unpacked data "
+        "set: VisDrone (images/ and annotations/), COCO JSON, YOLO (data.yaml, or images/ "
+        "and labels/), Pascal VOC XML, or GeoTIFFs with GeoJSON or GeoPackage labels."
+    )
 
 
-def _find_labels(path: Path) -> FoundDataset:
+def _find_labels(path: Path) -> FoundDataset | None:
     found = None
     if path.is_dir():
         tree = Tree(path)
@@ -107,14 +131,7 @@ def _find_labels(path: Path) -> FoundDataset:
         found = coco.find_file(path)
     elif path.suffix.lower() in YAML_SUFFIXES:
         found = yolo.find_file(path) or yolo.find(Tree(path.parent))
-    found = found or rasters.find(path, AS_IT_IS)
-    if found is None:
-        raise UserError(
-            f"{path}: found no images with labels. Name a folder of shards, or an unpacked data "
-            "set: VisDrone (images/ and annotations/), COCO JSON, YOLO (data.yaml, or images/ "
-            "and labels/), Pascal VOC XML, or GeoTIFFs with GeoJSON or GeoPackage labels."
-        )
-    return found
+    return found or rasters.find(path, AS_IT_IS)
 
 
 def _of_shards(shards: Shards) -> Dataset:

@@ -40,6 +40,12 @@ class Sample:
     fingerprint: int | None = None  # of the original file, where `image` may be a copy
     pixel_rule: PixelRule = AS_IT_IS  # the data set's, for `load_image`
     metres_per_pixel: float | None = None  # of a chip of a georeferenced raster
+    stored_at: str = ""  # the shard and key of an image that nothing has checked yet
+
+    @property
+    def place(self) -> str:
+        """What a message calls the image."""
+        return self.stored_at or self.name
 
     @property
     def untrained_xyxy(self) -> NDArray[np.float64]:

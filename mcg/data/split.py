@@ -3,18 +3,34 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import overload
+from typing import NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
+from mcg.errors import UserError
+from mcg.images.decode import image_size
 from mcg.runtime.console import notice
 
 UNNAMED = "all"  # the only split of a data set that does not say what it is for
+PREVIEWS = 256
+
+
+class Preview(NamedTuple):
+    sample: Sample  # without its image
+    stored_size: tuple[int, int]  # of that image, which may be a reduced copy
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Preview":
+        size = sample.width, sample.height
+        with suppress(UserError):  # whatever decodes the image will say so
+            size = image_size(sample.image)
+        return cls(replace(sample, image=b""), size)
 
 
 class Split(Sequence[Sample]):
@@ -43,10 +59,15 @@ class Split(Sequence[Sample]):
         """Every sample's labels. Unlike a stream of shards, this does not import torch."""
         return [replace(sample, image=b"") for sample in self]
 
-    def examples(self, count: int) -> list[Sample]:
+    def examples(self, count: int) -> Iterator[Sample]:
         """Up to `count` samples that stand for the rest, and are cheap to read."""
         count = min(count, len(self))
-        return [self[len(self) * number // count] for number in range(count)]
+        return (self[len(self) * number // count] for number in range(count))
+
+    @cached_property
+    def previews(self) -> list[Preview]:
+        """Examples, read once for all that a run chooses from its data."""
+        return [Preview.of(sample) for sample in self.examples(PREVIEWS)]
 
     def select(self, positions: Sequence[int], problems: Problems) -> Iterator[Sample]:
         """The samples at any positions, with one stream for each run of consecutive ones."""
@@ -109,8 +130,15 @@ class SplitPart(Split):
     def stream(self, positions: range, problems: Problems | None = None) -> Iterator[Sample]:
         return self.whole.stream(self.positions[positions.start : positions.stop], problems)
 
-    def examples(self, count: int) -> list[Sample]:
+    def examples(self, count: int) -> Iterator[Sample]:
         return self.whole.examples(count)
+
+    @cached_property
+    def previews(self) -> list[Preview]:
+        return self.whole.previews
+
+    def check_files(self) -> None:
+        self.whole.check_files()
 
     def known_problems(self) -> Problems:
         return Problems()

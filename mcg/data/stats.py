@@ -79,8 +79,10 @@ def _measure(split: Split, classes: int, size: int, faults: Faults) -> SplitStat
     has_images = Problem.LABELS_ONLY not in problems.counts
 
     def checked(sample: Sample) -> Sample:
-        if has_images and isinstance(sample.image, Path):  # packed ones passed when packed
-            check_image(sample.image, sample.name)
+        if has_images and (
+            sample.stored_at or isinstance(sample.image, Path)
+        ):  # packing checks too
+            check_image(sample.image, sample.place)
         return replace(sample, image=b"")  # or dozens of packed images would wait in memory
 
     class_counts = np.zeros(classes, np.int64)

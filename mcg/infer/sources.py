@@ -36,7 +36,7 @@ def open_source(image: ImageLike | Sample, rule: PixelRule = AS_IT_IS) -> Source
             f"{type(image).__name__}: expected an image's path, its encoded bytes, a PIL image, "
             "an array or a tensor."
         )
-    content, name = (image.image, image.name) if isinstance(image, Sample) else (image, "image")
+    content, name = (image.image, image.place) if isinstance(image, Sample) else (image, "image")
     content = content if isinstance(content, bytes) else Path(content)
     header = read_header(content, name)
     # A shard may hold a reduced copy, but boxes belong in the original's pixels.

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from mcg.data.split import Split
-from mcg.images.decode import image_size
 from mcg.train.recipe import Recipe
 
-SAMPLED = 32  # images
 TINY = 4  # pixels: the stride of the finest map
 
 
@@ -19,12 +17,12 @@ def advice(split: Split, recipe: Recipe, queries: int) -> Iterator[str]:
             "queries can find only as many. --queries raises that ceiling."
         )
     size, sides, enlarged = recipe.input_size, [], False
-    for sample in split.examples(SAMPLED):
+    for sample, stored_size in split.previews:
         original = np.array([sample.width, sample.height])
         shown = original if recipe.augmentation.native else np.array([size.width, size.height])
         areas = ((sample.xyxy[:, 2:] - sample.xyxy[:, :2]) * shown / original).prod(1)
         sides += np.sqrt(areas).tolist()
-        enlarged |= max(image_size(sample.image, sample.name)) < min(original.max(), shown.max())
+        enlarged |= max(stored_size) < min(original.max(), shown.max())
     if enlarged:
         yield "These shards hold copies smaller than this run could use. Train from the originals."
     if sides and not recipe.augmentation.native and (median := np.median(sides)) < TINY:

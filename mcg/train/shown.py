@@ -6,7 +6,6 @@ import numpy as np
 
 from mcg.data.split import Split
 
-SAMPLED = 256  # images; shards hold them in random order
 COMMON = 0.95  # of the images, so that a few odd ones decide nothing
 MARGIN = 1.25  # over the largest object in the sample
 
@@ -14,7 +13,7 @@ MARGIN = 1.25  # over the largest object in the sample
 def shown(split: Split, native: bool) -> dict[str, Any]:
     """Fields of the weights' card."""
     aspects, largest = [], 0.0
-    for sample in split.stream(range(min(SAMPLED, len(split)))):
+    for sample, _ in split.previews:
         aspects.append(sample.width / sample.height)
         longest = (sample.xyxy[:, 2:] - sample.xyxy[:, :2]).max(initial=0)
         largest = max(largest, float(longest) / max(sample.width, sample.height))

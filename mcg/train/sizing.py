@@ -1,7 +1,6 @@
 """Chooses the input size, native crops and the number of queries from the data and the device."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,15 +9,12 @@ import torch
 
 from mcg.data.dataset import Dataset
 from mcg.data.split import Split
-from mcg.errors import UserError
 from mcg.geometry.size import STRIDE, Size
-from mcg.images.decode import image_size
 from mcg.model.rtdetr import RTDETR
 from mcg.runtime.console import notice
 from mcg.train.memory import device_memory, images_that_fit
 from mcg.train.recipe import AUTO, Recipe
 
-SAMPLED = 128  # images
 WANTED = 20  # pixels across the median object, beyond which a larger input gains little
 TOO_SMALL = 6  # pixels across it, below which crops are better than whole images
 # Each of these four is the side of a square with the input's area.
@@ -40,10 +36,9 @@ class Survey(NamedTuple):
     @staticmethod
     def of(split: Split) -> "Survey":
         shapes, stored, objects, counts = [], [], [], []
-        for sample in split.examples(SAMPLED):
+        for sample, stored_size in split.previews:
             shapes.append((sample.width, sample.height))
-            with suppress(UserError):  # packing lists every bad image at once
-                stored.append(math.prod(image_size(sample.image, sample.name)))
+            stored.append(math.prod(stored_size))
             areas = (sample.xyxy[:, 2:] - sample.xyxy[:, :2]).prod(1)
             objects += np.sqrt(areas / (sample.width * sample.height)).tolist()
             counts.append(len(areas))
@@ -51,7 +46,7 @@ class Survey(NamedTuple):
         typical = [
             widths / heights,
             np.sqrt(widths * heights),
-            np.sqrt(stored or 1),
+            np.sqrt(stored),
             objects or [1],
         ]
         medians = [float(np.quantile(values, 0.5, method="nearest")) for values in typical]

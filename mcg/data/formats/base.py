@@ -103,33 +103,40 @@ class RawSplit(Split):
         entry = self.entries[position]
         image, header = self.root / entry.image, self.header(entry)
         found = self.read_labels(entry.source, header.size, problems)
-        xyxy, labels = found.xyxy, found.labels
-        check_object_count(len(labels), found.place)
-        if found.size and found.size != header.size:
-            if header.orientation not in SIDEWAYS or found.size != header.size[::-1]:
-                raise UserError(
-                    f"{found.place}: labels an image of {found.size[0]}×{found.size[1]}, but "
-                    f"{image} is {header.size[0]}×{header.size[1]}. Use the image that was "
-                    "labelled, or correct the size if the boxes fit this one."
-                )
-            xyxy = _turn_upright(xyxy, header)
-            problems.add(Problem.TURNED_LABELS, found.place)
+        return checked_sample(entry.name, image, header, found, problems)
 
-        crowd = np.zeros(len(labels), bool) if found.crowd is None else found.crowd
-        ignored = labels == IGNORED
-        kept = _check(found, xyxy, ~ignored & ~crowd, header.size, problems)
-        return Sample(
-            entry.name,
-            image,
-            *header.size,
-            xyxy[kept],
-            labels[kept],
-            ignored_xyxy=xyxy[ignored],
-            crowd_xyxy=xyxy[crowd],
-            crowd_labels=labels[crowd],
-            areas=found.areas[kept] if found.areas is not None and len(labels) else None,
-            image_id=found.image_id,
-        )
+
+def checked_sample(
+    name: str, image: Path | bytes, header: Header, found: Labels, problems: Problems
+) -> Sample:
+    xyxy, labels = found.xyxy, found.labels
+    check_object_count(len(labels), found.place)
+    if found.size and found.size != header.size:
+        if header.orientation not in SIDEWAYS or found.size != header.size[::-1]:
+            file = image if isinstance(image, Path) else "the image"
+            raise UserError(
+                f"{found.place}: labels an image of {found.size[0]}×{found.size[1]}, but "
+                f"{file} is {header.size[0]}×{header.size[1]}. Use the image that was "
+                "labelled, or correct the size if the boxes fit this one."
+            )
+        xyxy = _turn_upright(xyxy, header)
+        problems.add(Problem.TURNED_LABELS, found.place)
+
+    crowd = np.zeros(len(labels), bool) if found.crowd is None else found.crowd
+    ignored = labels == IGNORED
+    kept = _check(found, xyxy, ~ignored & ~crowd, header.size, problems)
+    return Sample(
+        name,
+        image,
+        *header.size,
+        xyxy[kept],
+        labels[kept],
+        ignored_xyxy=xyxy[ignored],
+        crowd_xyxy=xyxy[crowd],
+        crowd_labels=labels[crowd],
+        areas=found.areas[kept] if found.areas is not None and len(labels) else None,
+        image_id=found.image_id,
+    )
 
 
 class PairedSplit(RawSplit):

@@ -74,7 +74,7 @@ class Picture:
         """(3, h, w), detailed enough for the largest zoom."""
         needed = np.ceil(self.base * self.settings.zoom[1]).astype(int).tolist()
         sample = self.sample
-        pixels = to_tensor(load_image(sample.image, sample.name, tuple(needed), sample.pixel_rule))
+        pixels = to_tensor(load_image(sample.image, sample.place, tuple(needed), sample.pixel_rule))
         if self.settings.blank_ignored:
             scale = np.array([pixels.shape[2], pixels.shape[1]]) / self.original
             for box in (self.sample.ignored_xyxy * np.tile(scale, 2)).clip(0).round():

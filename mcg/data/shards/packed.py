@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -57,9 +58,9 @@ class PackedSplit(TarSplit):
             return None
         return np.frombuffer(_checked(self.store, entry["file"], entry["crc32"]), "<u8")
 
-    def examples(self, count: int) -> list[Sample]:
+    def examples(self, count: int) -> Iterator[Sample]:
         """The first ones, since packing shuffled the training images."""
-        return list(self._samples(range(min(count, len(self))), walked, Problems()))
+        return self._samples(range(min(count, len(self))), walked, Problems())
 
     def check_files(self) -> None:
         for shard in [] if self._checked else self.shards:

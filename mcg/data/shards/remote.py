@@ -4,13 +4,14 @@ import glob
 import io
 import shutil
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from filelock import FileLock
 
 from mcg.data.shards.store import FolderStore, Store, shown
-from mcg.data.transfer import CHUNK, Transfer, attempt, file_system, is_http
+from mcg.data.transfer import CHUNK, Transfer, Unreadable, attempt, file_system, is_http
 from mcg.errors import UserError
 from mcg.files import PARTIAL_SUFFIX, atomic_file
 
@@ -29,6 +30,14 @@ class UrlStore(Store):
         with Transfer(self._address(name)) as transfer:
             return b"".join(iter(lambda: transfer.read(CHUNK), b""))
 
+    def read_if_there(self, name: str) -> bytes | None:
+        try:
+            return super().read_if_there(name)
+        except Unreadable as error:
+            if error.status == HTTPStatus.FORBIDDEN:  # how a bucket that hides its list says 404
+                return None
+            raise
+
     def stamp(self, name: str) -> str | None:
         address = self._address(name)
         if not is_http(address):
@@ -37,7 +46,6 @@ class UrlStore(Store):
             return transfer.stamp and f"{transfer.size} {transfer.stamp}"
 
     def files(self) -> list[str]:
-        """The names in the folder and one level down. HTTP has no way to list them."""
         if is_http(self.url):
             return []
         system, folder = file_system(self.url), self.url.partition("?")[0].rstrip("/")
@@ -66,9 +74,16 @@ class CachedStore(Store):
     def stamp(self, name: str) -> str | None:
         return self.source.stamp(name)
 
+    def files(self) -> list[str]:
+        return self.source.files()
+
+    def read_if_there(self, name: str) -> bytes | None:
+        return self.source.read_if_there(name)
+
     def open(self, name: str, start: int = 0, stop: int | None = None) -> BinaryIO:
         copy = self._copy(name)
         if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{copy}.lock"):
                 if not copy.exists():
                     self._fetch(name, copy)

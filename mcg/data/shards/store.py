@@ -34,6 +34,16 @@ class Store(ABC):
         with self.open(name) as file:
             return file.read()
 
+    def read_if_there(self, name: str) -> bytes | None:
+        try:
+            return self.read(name)
+        except FileNotFoundError:
+            return None
+
+    @abstractmethod
+    def files(self) -> list[str]:
+        """The names in the folder and one level down, if there is a way to list them."""
+
     def damaged(self, name: str, how: str) -> UserError:
         return UserError(f"{self.locate(name)}: {how}. Copy it again, or pack the data again.")
 
@@ -63,6 +73,10 @@ class FolderStore(Store):
     def stamp(self, name: str) -> str:
         status = (self.folder / name).stat()
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+    def files(self) -> list[str]:
+        paths = [*self.folder.glob("*.*"), *self.folder.glob("*/*.*")]
+        return [str(path.relative_to(self.folder)) for path in paths]
 
     def size(self, name: str) -> int:
         return (self.folder / name).stat().st_size

@@ -49,14 +49,18 @@ def streamed(file: BinaryIO) -> Iterator[Members]:
 
 def walked(file: BinaryIO) -> Iterator[Members]:
     for key, members in groupby(walk(file), lambda member: member[1]):
-        contents = {suffix.decode().lower(): _read(file, size) for _, _, suffix, size in members}
+        contents = {
+            suffix.decode(errors="replace").lower(): _read(file, size)
+            for _, _, suffix, size in members
+        }
         yield Members(key.decode(errors="surrogateescape"), contents)
 
 
-def walk(file: BinaryIO) -> Iterator[tuple[int, bytes, bytes, int]]:
+def walk(file: BinaryIO, whole: bool = False) -> Iterator[tuple[int, bytes, bytes, int]]:
     """Yield each member's offset, key, suffix and size, as webdataset would name it.
 
     `file` then stands at the member's content. Offsets count from where it stood at first.
+    A `whole` tar must end as a finished one does, in zeros.
     """
     read, seek, base = file.read, file.seek, file.tell()
     start = position = 0
@@ -65,6 +69,8 @@ def walk(file: BinaryIO) -> Iterator[tuple[int, bytes, bytes, int]]:
         if len(header) < BLOCK or header[257:262] != b"ustar":
             raise tarfile.ReadError(f"no tar header at byte {base + position:,}")
         size, kind = int(header[124:135], 8), header[156]
+        if size < 0:
+            raise tarfile.ReadError("negative size")
         position += BLOCK + (size + BLOCK - 1 & -BLOCK)
         if kind == _PAX:
             if b" path=" in (extended := read(size)) and (path := _PAX_PATH.search(extended)):
@@ -81,6 +87,8 @@ def walk(file: BinaryIO) -> Iterator[tuple[int, bytes, bytes, int]]:
                 yield start, name[:dot], name[dot + 1 :], size
             start, name = position, None
         seek(base + position)
+    if whole and (not header or (header + read(2**16)).strip(b"\0")):
+        raise tarfile.ReadError("no end of archive")
 
 
 def _read(file: BinaryIO, size: int) -> bytes:
