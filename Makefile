@@ -11,7 +11,7 @@ demo: .venv/built
 	$(BIN)/mcg demo
 
 test: .venv/dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 benchmark: .venv/dev
 	$(BIN)/pytest --benchmark
