@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from mcg.data.scenes import scene
 from mcg.errors import UserError
-from mcg.files import atomic_file
+from mcg.files import atomic_file, check_writable
 from mcg.infer.duplicates import NO_NMS, distinct_mask
 from mcg.infer.onnx.exported import CARD, INPUT, OUTPUTS, Exported
 from mcg.infer.onnx.fitting import fitted
@@ -30,7 +31,7 @@ with needs_extra("onnx"):
     import onnxscript  # noqa: F401  (torch's exporter imports it late)
 
 OPSET = 19  # the first with DeformConv
-BOX_TOLERANCE, SCORE_TOLERANCE = 1e-3, 1e-2  # the first is a share of the image's side
+BOX_TOLERANCE, SCORE_TOLERANCE = 1e-3, 1e-2  # the first is a fraction of the image's side
 AGREEING = 0.9  # of an image's queries
 
 
@@ -60,9 +61,10 @@ class EndToEnd(nn.Module):
         return rows_of(xyxy, order), scores, labels.gather(1, order), rows_of(logits, order)
 
 
-class _StandardDeformableConv(DeformableConv):
+class _StandardDeformableConv(nn.Module):
     def __init__(self, plain: DeformableConv) -> None:
-        self.__dict__ = plain.__dict__  # takes over its layers
+        super().__init__()
+        self.sampler, self.conv, self.norm = plain.sampler, plain.conv, plain.norm
 
     def forward(self, x: Tensor) -> Tensor:
         offset, mask = self.sampler(x).split([18, 9], 1)
@@ -77,35 +79,49 @@ class _StandardDeformableConv(DeformableConv):
 
 def export(weights: Weights, out: Path) -> float:
     """Write the new file `out`. Returns the check's median difference between boxes, in pixels."""
+    with new_file(out) as scratch:
+        card = {"format_version": FORMAT.version, **weights.header()}
+        write(_traced(weights), {"class_names": weights.class_names, CARD: card}, scratch)
+        return check(Exported.load(scratch), weights)
+
+
+def new_file(out: Path) -> AbstractContextManager[Path]:
     if out.suffix != ".onnx":
         raise UserError(f"{out}: the name must end in .onnx.")
     if out.exists():
         raise UserError(f"{out}: already exists. Name a new file.")
-    with atomic_file(out) as scratch:
-        model = _traced(weights)
-        card = {"format_version": FORMAT.version, **weights.header()}
-        metadata = {"class_names": json.dumps(weights.class_names), CARD: json.dumps(card)}
-        onnx.helper.set_model_props(model, metadata)
-        onnx.checker.check_model(model)
-        scratch.write_bytes(model.SerializeToString())
-        return check(Exported.load(scratch), weights)
+    check_writable(out)
+    return atomic_file(out)
+
+
+def write(model: onnx.ModelProto, metadata: dict[str, Any], path: Path) -> None:
+    """Each value of `metadata` is stored as JSON."""
+    onnx.helper.set_model_props(model, {key: json.dumps(one) for key, one in metadata.items()})
+    onnx.checker.check_model(model)
+    path.write_bytes(model.SerializeToString())
 
 
 def _traced(weights: Weights) -> onnx.ModelProto:
-    whole = EndToEnd(weights)
+    axes = {axis: torch.export.Dim(name) for axis, name in enumerate(["batch", "height", "width"])}
+    return trace(EndToEnd(weights), torch.zeros(2, 45, 70, 3, dtype=torch.uint8), OUTPUTS, axes)
+
+
+def trace(
+    whole: nn.Module, example: Tensor, outputs: list[str], free_axes: dict[int, Any] | None = None
+) -> onnx.ModelProto:
+    """`whole` cannot be run afterwards, as its deformable convolutions become ONNX's."""
     for name, module in list(whole.named_modules()):
         if isinstance(module, DeformableConv):
             whole.set_submodule(name, _StandardDeformableConv(module))
-    axes = {axis: torch.export.Dim(name) for axis, name in enumerate(["batch", "height", "width"])}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with reference_ops(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             whole,
-            (torch.zeros(2, 45, 70, 3, dtype=torch.uint8),),
+            (example,),
             input_names=[INPUT],
-            output_names=OUTPUTS,
+            output_names=outputs,
             opset_version=OPSET,
-            dynamic_shapes=(axes,),
+            dynamic_shapes=free_axes and (free_axes,),
             verbose=False,
         )
     assert program is not None
@@ -118,7 +134,7 @@ def _traced(weights: Weights) -> onnx.ModelProto:
 @torch.no_grad()
 def check(exported: Exported, weights: Weights) -> float:
     """Compare the two on generated scenes, at batch and image sizes that tracing did not see."""
-    whole, rng, shares, differences = EndToEnd(weights), np.random.default_rng(0), [], []
+    whole, rng, fractions, differences = EndToEnd(weights), np.random.default_rng(0), [], []
     own = weights.size.width, weights.size.height
     for batch, size in (1, own), (1, own), (3, (811, 457)):
         images = torch.from_numpy(np.array([scene(rng)[0].resize(size) for _ in range(batch)]))
@@ -126,16 +142,21 @@ def check(exported: Exported, weights: Weights) -> float:
         boxes = torch.cdist(ours[0] / sides, theirs[0] / sides, torch.inf)
         scores = torch.cdist(_scores(*ours[1:]), _scores(*theirs[1:]), torch.inf)
         same = (boxes <= BOX_TOLERANCE) & (scores <= SCORE_TOLERANCE)
-        shares += same.any(2).float().mean(1).tolist()
+        fractions += same.any(2).float().mean(1).tolist()
         differences.append(boxes.amin(2).flatten() * max(size))
+    require_agreement(fractions)
+    return float(torch.cat(differences).median())
+
+
+def require_agreement(fractions: list[float]) -> None:
+    """`fractions` are of the model's boxes that the file gives, one for each image."""
     # Where tokens nearly tie, rounding decides which become queries, and attention spreads that to
     # the rest. So one image may differ; a fault shows in two.
-    if sorted(shares)[1] < AGREEING:
+    if sorted(fractions)[1] < AGREEING:
         raise UserError(
-            f"onnxruntime gives only {np.mean(shares):.0%} of the model's boxes from the exported "
+            f"onnxruntime gives only {np.mean(fractions):.0%} of the model's boxes from the exported "
             "file, so it is not kept."
         )
-    return float(torch.cat(differences).median())
 
 
 def _scores(scores: Tensor, labels: Tensor, logits: Tensor) -> Tensor:

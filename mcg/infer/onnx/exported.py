@@ -23,21 +23,25 @@ INPUT, OUTPUTS = "images", ["boxes", "scores", "labels", "logits"]
 CARD = "mcg"  # its key in the metadata
 
 
+def open_session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    try:
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no narrower base
+        raise UserError(f"{path}: cannot be loaded as an ONNX model ({error}).") from None
+
+
 @dataclass(frozen=True)
 class Exported(Card):
     session: onnxruntime.InferenceSession = field(kw_only=True)
 
     @staticmethod
     def load(path: Path) -> "Exported":
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        try:
-            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors have no narrower base
-            raise UserError(f"{path}: cannot be loaded as an ONNX model ({error}).") from None
+        session = open_session(path)
         metadata = session.get_modelmeta().custom_metadata_map
         if CARD not in metadata:
-            raise UserError(f"{path}: not a file from `mcg export`.")
+            raise UserError(f"{path}: not a file from `mcg export`, or one made for QGIS.")
         header = json.loads(metadata[CARD])
         if header["format_version"] > FORMAT.version:
             raise UserError(f"{path}: written by a newer mcg. Upgrade mcg-rtdetr.")
