@@ -6,22 +6,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mcg import ops
     from mcg.api.evaluation import compare, evaluate
+    from mcg.api.exporting import export, export_folder
+    from mcg.api.training import fit
     from mcg.detections import Detections
     from mcg.infer.detector import Detector
     from mcg.infer.geo.windows import detect_raster
     from mcg.infer.predict import predict
     from mcg.infer.video.detect import detect_video
     from mcg.model.rtdetr import build_model
+    from mcg.train.run import Run
 
 __version__ = "0.2.0"
 __all__ = [
     "Detections",
     "Detector",
+    "Run",
     "build_model",
     "compare",
     "detect_raster",
     "detect_video",
     "evaluate",
+    "export",
+    "export_folder",
+    "fit",
     "ops",
     "predict",
 ]
@@ -30,12 +37,16 @@ __all__ = [
 _HOMES = {
     "Detections": "mcg.detections",
     "Detector": "mcg.infer.detector",
+    "Run": "mcg.train.run",
     "build_model": "mcg.model.rtdetr",
     "compare": "mcg.api.evaluation",
     "detect_raster": "mcg.infer.geo.windows",
     "detect_video": "mcg.infer.video.detect",
-    "predict": "mcg.infer.predict",
     "evaluate": "mcg.api.evaluation",
+    "export": "mcg.api.exporting",
+    "export_folder": "mcg.api.exporting",
+    "fit": "mcg.api.training",
+    "predict": "mcg.infer.predict",
 }
 
 

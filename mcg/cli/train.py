@@ -3,9 +3,7 @@ import sys
 from pathlib import Path
 
 from mcg.cli import arguments
-from mcg.train.distributed.voice import one_voice
 from mcg.train.options import Options
-from mcg.train.recipe import load_recipe
 
 
 def run(
@@ -13,13 +11,16 @@ def run(
     out: Path,
     recipe: str = "fast",
     model: str | None = None,
+    backbone: str | None = None,
     size: str | None = None,
     batch: int | None = None,
     epochs: float | None = None,
     steps: int | None = None,
     minutes: float | None = None,
+    patience: float | None = None,
     seed: int | None = None,
     init: str | None = None,
+    freeze: tuple[str, ...] = (),
     queries: int | None = None,
     native: bool = False,
     gpus: int | None = None,
@@ -27,18 +28,25 @@ def run(
 ) -> None:
     """Train a model, on one device or several. The same command again resumes.
 
+    With a larger --epochs, --steps or --minutes than before, it extends a finished run.
+
     Args:
         data: A folder or URL of shards, or a data set, which is then packed into the run's folder.
         out: The run's folder.
         recipe: fast, paper or a YAML file. The options below override it.
-        model: mcg (the default), mcg-nano, r18, r34, r50, or an ablation such as dualconv-cgd-p2.
+        model: mcg, mcg-nano, mcg-r18, r18, r50, an ablation such as dualconv-cgd-p2, and more.
+            By default mcg, or the model of --init.
+        backbone: timm/NAME, to use that feature extractor with its pretrained weights.
         size: The input size, N or HxW. By default it is chosen from the objects and the device.
         batch: Images in a step, over all ranks. By default up to 16 for each GPU, or 4 on a CPU.
         epochs: The run's length. 300 by default.
         steps: The run's length in steps instead.
         minutes: The run's length in time instead. The schedule fits it.
+        patience: Stop early once this many epochs have brought no better AP.
         seed: Decides the first weights, the order of the images and their augmentation.
-        init: Weights to start from: a run of ours, or a transformers RT-DETR folder or Hub name.
+        init: Weights to start from: a run, a weights file, a transformers RT-DETR or a Hub name.
+            A run also gives its size and queries.
+        freeze: Parts that keep their first weights, such as backbone and encoder.
         queries: The most objects that the model finds in one pass. Chosen along with the size.
         native: Train on crops at the images' own resolution, and predict in tiles.
         gpus: Train on this many GPUs of this machine, each in a process of its own.
@@ -48,20 +56,24 @@ def run(
 
         sys.exit(launch_here(gpus, runtime.device, ["-m", "mcg", *arguments.get()]))
 
-    from mcg.train.job import train
+    from mcg.api.training import fit
 
-    with one_voice():
-        chosen = load_recipe(
-            recipe,
-            model=model,
-            size=size,
-            batch=batch,
-            epochs=epochs,
-            steps=steps,
-            minutes=minutes,
-            seed=seed,
-            init=init,
-            queries=queries,
-            augmentation={"native": True} if native else None,
-        )
-        train(data, out, chosen, runtime)
+    fit(
+        data,
+        out,
+        recipe=recipe,
+        model=model,
+        backbone=backbone,
+        size=size,
+        batch=batch,
+        epochs=epochs,
+        steps=steps,
+        minutes=minutes,
+        patience=patience,
+        seed=seed,
+        init=init,
+        freeze=freeze,
+        queries=queries,
+        augmentation={"native": True} if native else None,
+        options=runtime,
+    )

@@ -1,7 +1,7 @@
 """Every variant of the network as one typed config. Imports no torch."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
 
 from mcg.errors import UserError
 from mcg.geometry.size import Size
@@ -100,6 +100,17 @@ VARIANTS = {
     **_PLAIN,
     **{name: _ablation(name) for name in ABLATIONS},
 }
+
+
+def as_variant(config: ModelConfig) -> tuple[str, dict[str, Any]]:
+    """The nearest variant, and the fields that differ from it, bar the classes and queries."""
+
+    def changes(name: str) -> dict[str, Any]:
+        usual = asdict(VARIANTS[name]) | {"classes": config.classes, "queries": config.queries}
+        return {key: value for key, value in asdict(config).items() if value != usual[key]}
+
+    nearest = min(VARIANTS, key=lambda name: len(changes(name)))
+    return nearest, changes(nearest)
 
 
 def variant(name: str) -> ModelConfig:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from mcg.errors import UserError
@@ -10,6 +11,7 @@ from mcg.runtime.console import notice
 MODEL = "model.safetensors"  # in a folder from `mcg export --to`, and in transformers' checkpoints
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"  # transformers' only
 _FILE_TYPES = {".safetensors", ".onnx", ".json", ".pt", ".pth"}
+_notice_once = cache(notice)
 
 
 def locate(source: Path | str) -> Path:
@@ -32,7 +34,7 @@ def locate(source: Path | str) -> Path:
         raise UserError(
             f"{source}: no such file or folder, and the Hugging Face Hub did not serve it: {reason}"
         ) from None
-    notice(f"Using {source} from the Hugging Face Hub.")
+    _notice_once(f"Using {source} from the Hugging Face Hub.")
     return folder
 
 

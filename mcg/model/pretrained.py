@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from mcg.detections.classes import match_names
 from mcg.errors import UserError
 from mcg.model.config import ModelConfig
 from mcg.model.decoder import HEADS
 from mcg.model.rtdetr import RTDETR
+from mcg.model.timm_backbone import TimmBackbone
 from mcg.model.weights import read_weights
 
 State = dict[str, Tensor]
@@ -22,10 +24,8 @@ def start_from(model: RTDETR, source: str, class_names: Sequence[str]) -> str:
     """Load whatever fits, and return a summary that says what did not."""
     state, config, card = read_weights(source, exact=False)
     own = model.state_dict()
-    by_name = {name: i for i, name in enumerate(card.class_names)}
-    shared = [(i, by_name[name]) for i, name in enumerate(class_names) if name in by_name]
-    if tuple(class_names) == card.class_names:
-        shared = list(enumerate(range(len(class_names))))  # names may repeat
+    positions = match_names(class_names, card.class_names)
+    shared = [(ours, theirs) for ours, theirs in enumerate(positions) if theirs >= 0]
 
     loaded: State = {}
     for key, tensor in _by_stride(state, config, model.config).items():
@@ -50,11 +50,17 @@ def start_from(model: RTDETR, source: str, class_names: Sequence[str]) -> str:
             f"{source}: only {taken:,} of this model's {total:,} parameters fit. "
             "Leave out --model to take the model of these weights, or leave out --init."
         )
+    fresh = [name for name in sizes if name not in loaded]
+    if isinstance(model.backbone, TimmBackbone) and config.backbone != model.config.backbone:
+        model.backbone.load_pretrained()
+        fresh = [name for name in fresh if not name.startswith("backbone.")]
+    if frozen := [name for name in fresh if not model.get_parameter(name).requires_grad]:
+        raise UserError(f"--freeze would keep random values: {source} lacks {_parts(frozen)}.")
     model.load_state_dict(loaded, strict=False)
     return (
         f"From {source}: {taken:,} of {total:,} parameters, and {len(shared)} of "
         f"{model.config.classes} classes by name. "
-        f"Tensors that start afresh: {_parts([name for name in sizes if name not in loaded])}."
+        f"Tensors that start afresh: {_parts(fresh)}."
     )
 
 

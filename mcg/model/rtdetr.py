@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mcg.geometry.size import STRIDE
 from mcg.model.backbone import Backbone
-from mcg.model.config import ModelConfig, variant
+from mcg.model.config import ModelConfig, as_variant, variant
 from mcg.model.decoder import Decoder, NoisyQueries
 from mcg.model.encoder import Encoder
 from mcg.model.heads import Predictions
@@ -44,6 +44,15 @@ class RTDETR(nn.Module):
 def _backbone(config: ModelConfig) -> Backbone | TimmBackbone:
     """A backbone returns the maps at strides 4 to 32, and has their channel counts as `widths`."""
     return TimmBackbone(config.backbone) if config.backbone else Backbone(config)
+
+
+def describe(model: RTDETR) -> str:
+    name, changes = as_variant(model.config)
+    differences = "".join(f", {key} {value}" for key, value in changes.items())
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return (
+        f"{name}{differences}: {parameters / 1e6:.2f} M parameters, {model.config.queries} queries"
+    )
 
 
 def build_model(name: str = "mcg", **changes: Any) -> RTDETR:

@@ -16,8 +16,12 @@ def continued(recipe: Recipe, stored: dict[str, Any]) -> Recipe:
     `stored` is the recipe in the run's record.
     """
     changes: dict[str, Any] = {} if recipe.batch_given else {"batch": stored["batch"]}
+    if recipe.model == AUTO:
+        changes |= {"model": stored["model"], "backbone": recipe.backbone or stored.get("backbone")}
     if recipe.size == AUTO:
-        changes |= {"size": stored["size"], "queries": recipe.queries or stored["queries"]}
+        changes["size"] = stored["size"]
+    if recipe.size == AUTO or recipe.init:
+        changes["queries"] = recipe.queries or stored["queries"]
     asked, defaults = asdict(recipe), asdict(Recipe())
     for part, earlier in _EARLIER.items():
         kept = stored.get(part, {})

@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from mcg.errors import UserError
+from mcg.model.weights import BEST, LAST
 from mcg.runtime.console import notice
 from mcg.runtime.tensor_file import DamagedFile, TensorFormat
 
@@ -22,6 +23,7 @@ class Progress:
     share: float = 0.0  # of the run
     validated_step: int = 0
     best_ap: float | None = None
+    best_step: int = 0
     streamed: bool = True  # false in a run that began under 0.2.0 or before: it keeps its order
 
 
@@ -49,11 +51,21 @@ class Checkpoints:
             except DamagedFile as error:
                 notice(f"{error} Trying the checkpoint before it.")
         if files:
-            raise UserError(f"{self.folder}: no checkpoint is whole. Remove it to start again.")
+            raise UserError(
+                f"{self.folder}: no checkpoint is whole. {start_anew(self.folder.parent)}"
+            )
         return None
+
+
+def start_anew(run: Path) -> str:
+    """Advice for a run that cannot go on."""
+    trained = any((run / name).exists() for name in (BEST, LAST))
+    init = f", with --init {run} to start from its weights" if trained else ""
+    return f"Name another --out{init}."
 
 
 def load_checkpoint(path: Path) -> tuple[dict[str, Tensor], Progress]:
     state, header = FORMAT.read(path)
     header.setdefault("streamed", False)
+    header.setdefault("best_step", header["validated_step"])
     return state, Progress(**{key: header[key] for key in asdict(Progress())})

@@ -1,5 +1,6 @@
 """A whole training job: from data and a recipe to weights and a report."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,16 +12,19 @@ from mcg.errors import UserError
 from mcg.eval.report import Setting, write_report
 from mcg.eval.score import Scores
 from mcg.infer.duplicates import nms_setting
-from mcg.model.pretrained import start_from
 from mcg.model.rtdetr import RTDETR
 from mcg.model.weights import LAST, read_weights
 from mcg.runtime.console import counted, notice
+from mcg.train.about import about, settings_of
 from mcg.train.advice import advice
 from mcg.train.begun import continued
 from mcg.train.checkpoints import Progress, load_checkpoint
 from mcg.train.distributed.voice import one_voice
 from mcg.train.distributed.world import World, join_world
+from mcg.train.head_start import freeze, inherited, load_first_weights
 from mcg.train.log import Log, curves
+from mcg.train.loggers import Logger, named_logger
+from mcg.train.loggers.tensorboard import TensorBoard
 from mcg.train.loop import Loop
 from mcg.train.options import Options
 from mcg.train.passes import Passes, batched
@@ -30,34 +34,43 @@ from mcg.train.sizing import sized
 from mcg.train.trainer import Trainer
 
 
-def train(data: Path | str, out: Path, recipe: Recipe, options: Options | None = None) -> bool:
+def train(
+    data: Path | str,
+    out: Path,
+    recipe: Recipe,
+    options: Options | None = None,
+    loggers: Sequence[Logger] = (),
+) -> bool:
     """Train into the folder `out`, or resume the run in it. Returns whether the run is finished."""
     options, folder = options or Options(), RunFolder(Path(out))
     with one_voice(), join_world(options.device) as world, ExitStack() as held:
         options.check()
+        with world.together():
+            named = map(named_logger, dict.fromkeys(options.logger) if world.leader else ())
+            followers = [TensorBoard(), *named, *loggers]
 
         def prepare() -> tuple[Recipe, Path | None]:
             source = open_dataset(data)
             held.enter_context(folder.locked())
             begun = folder.begun_with
-            settled = continued(recipe, begun) if begun else sized(recipe, source, world.device)
+            settled = continued(recipe, begun) if begun else inherited(recipe)
+            settled = sized(settled, source, world.device)
             settled = batched(settled, source, world)
             Passes.plan(settled, world, options.micro_batch)  # a refusal should precede packing
             return settled, folder.prepare(source, settled)
 
         recipe, packed = world.on_leader(prepare)
         if world.on_leader(lambda: folder.finished):
-            notice(f"{out} is finished already.")
+            notice(f"{out} is finished already. More --epochs, --steps or --minutes extend it.")
             return True
         with world.together():
             dataset = _open_whole(packed or data, options.cache)
         trainer, progress = _start(dataset, recipe, options, folder, world)
         with world.together():
-            log = (
-                held.enter_context(Log(folder.path, progress.step, progress.validated_step))
-                if world.leader
-                else None
-            )
+            log, settings = None, settings_of(trainer) | {"data": shown(data)}
+            if world.leader:
+                steps = progress.step, progress.validated_step
+                log = held.enter_context(Log(folder.path, *steps, followers, settings))
         try:
             scores = Loop(trainer, dataset, folder, options, progress, log).run()
         except torch.OutOfMemoryError:
@@ -69,7 +82,8 @@ def train(data: Path | str, out: Path, recipe: Recipe, options: Options | None =
         if scores is None:
             notice(f"Saved and stopped at step {progress.step}. The same command resumes.")
             return False
-        world.on_leader(lambda: _finish(folder, scores, dataset, shown(data), recipe))
+        facts = about(trainer, progress)
+        world.on_leader(lambda: _finish(folder, scores, dataset, shown(data), recipe, facts))
         return True
 
 
@@ -95,8 +109,9 @@ def _start(
     checkpoint = world.on_leader(folder.checkpoints.newest_whole)
     with world.together():
         state, progress = load_checkpoint(checkpoint) if checkpoint else (None, Progress())
-        if recipe.init and state is None:
-            notice(start_from(model, recipe.init, dataset.classes.names))
+        freeze(model, recipe.freeze)
+        if state is None:
+            load_first_weights(model, recipe, dataset.classes.names)
     torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
     sync_norm = {"auto": None, "on": True, "off": False}[options.sync_norm]
     zero = options.zero if options.engine == "deepspeed" else None
@@ -114,10 +129,17 @@ def _start(
     return trainer, progress
 
 
-def _finish(folder: RunFolder, scores: Scores, dataset: Dataset, data: str, recipe: Recipe) -> None:
+def _finish(
+    folder: RunFolder,
+    scores: Scores,
+    dataset: Dataset,
+    data: str,
+    recipe: Recipe,
+    facts: dict[str, str],
+) -> None:
     nms = nms_setting(read_weights(folder.path / LAST)[2].nms_iou)
     setting = Setting(str(folder.path / LAST), data, "val", recipe.scored_at + nms)
     training = curves(folder.path, "loss", "AP", "AP50", "rate", "images_per_second")
-    page = write_report(folder.path, scores, dataset.split("val"), setting, training)
+    page = write_report(folder.path, scores, dataset.split("val"), setting, training, facts)
     folder.finish()
     notice(f"Finished. The weights are in {folder.path}, and the report is {page}.")

@@ -86,7 +86,10 @@ class Loop:
                     return None
                 if self._validation_due():
                     self._save()  # first, since validation may meet a damaged shard
-                    self._validate()
+                    scores = self._validate()
+                    if self._out_of_patience():
+                        notice(f"Stopping early: the best AP is still step {progress.best_step}'s.")
+                        return scores
                     self._scoring += world.largest(time.monotonic() - started)[0] - progress.seconds
                 elif progress.seconds - self._saved_at >= 60 * options.checkpoint_minutes:
                     self._save()
@@ -120,7 +123,14 @@ class Loop:
         images_since = (progress.step - progress.validated_step) * self.recipe.batch
         new_part = int(self._validated_share * parts) < int(progress.share * parts)
         affordable = not self.recipe.minutes or self._scoring <= MOST_SCORING * progress.seconds
-        return new_part and images_since >= len(self.split) and affordable
+        wanted = (new_part and affordable) or self._out_of_patience()
+        return wanted and images_since >= len(self.split)
+
+    def _out_of_patience(self) -> bool:
+        epochs = (
+            (self.progress.step - self.progress.best_step) * self.recipe.batch / len(self.split)
+        )
+        return epochs >= (self.recipe.patience or math.inf)
 
     @cached_property
     def _shown(self) -> dict[str, Any]:
@@ -143,9 +153,11 @@ class Loop:
 
         self.world.on_leader(write)
         progress.validated_step, self._validated_share = progress.step, progress.share
-        if best and math.isfinite(ap):
-            progress.best_ap = ap
-        self.meter.write(scores.metrics)
+        if best:
+            progress.best_ap, progress.best_step = ap if math.isfinite(ap) else None, progress.step
+        with self.world.together():
+            if self.log is not None:
+                self.log.validation(progress.step, scores, val)
         setting = f"coco, val, {self.recipe.scored_at}{nms_setting(nms_iou)}"
         notice(f"step {progress.step}: AP {ap:.1f}, AP50 {ap50:.1f} ({setting})")
         return scores

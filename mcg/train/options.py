@@ -7,6 +7,7 @@ from typing import Literal
 
 from mcg.errors import UserError
 from mcg.runtime.extras import missing_extra
+from mcg.train.loggers import LoggerName
 
 _LEAST = {
     "micro_batch": 1,
@@ -44,6 +45,8 @@ class Options:
     """The longest time between checkpoints."""
     log_every: int = 10
     """Steps between log lines."""
+    logger: tuple[LoggerName, ...] = ()
+    """Also log to MLflow or Weights & Biases. TensorBoard's files are always written."""
     stop_at: int | None = None
     """Save and stop once the run has this many steps. The command without it goes on."""
 

@@ -23,7 +23,7 @@ from mcg.geometry.size import Size
 from mcg.model.config import ModelConfig, variant
 
 LENGTHS = ("epochs", "steps", "minutes")
-AUTO = "auto"  # as the size: training chooses it from the data
+AUTO = "auto"  # as the model or size: that of `init`, or else mcg at a size that suits the data
 
 
 class _NotGiven(int):
@@ -38,16 +38,19 @@ _DEFAULT_BATCH = _NotGiven(16)
 class Recipe:
     """The defaults are the recipe `fast`. Exactly one of the three lengths is set."""
 
-    model: str = "mcg"
+    model: str = AUTO
+    backbone: str | None = None  # timm/NAME, in place of the model's own
     size: str = AUTO
     queries: PositiveInt | None = None  # in place of the model's own count
     init: str | None = None  # weights to start from
+    freeze: tuple[str, ...] = ()  # parts of the model that keep their first weights
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     batch: PositiveInt = _DEFAULT_BATCH  # over all ranks; by default it grows with their number
 
     epochs: PositiveFloat | None = 300
     steps: PositiveInt | None = None
     minutes: PositiveFloat | None = None
+    patience: PositiveFloat | None = None  # epochs without a better AP, after which the run ends
 
     optimizer: Literal["muon", "adamw"] = "muon"
     rate: PositiveFloat = 2e-3  # at `rate_batch`; it follows the square root of the batch
@@ -66,7 +69,8 @@ class Recipe:
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def model_config_for(self, classes: int) -> ModelConfig:
-        config = variant(self.model)
+        config = variant("mcg" if self.model == AUTO else self.model)
+        config = replace(config, backbone=self.backbone or config.backbone)
         return replace(config, classes=classes, queries=self.queries or config.queries)
 
     @property
@@ -121,7 +125,7 @@ class Recipe:
             raise UserError(f"{source}: {name} = {first['input']!r}: {why}.") from None
         if sum(getattr(recipe, length) is not None for length in LENGTHS) != 1:
             raise UserError(f"{source}: give one of epochs, steps and minutes.")
-        variant(recipe.model)
+        recipe.model_config_for(1)
         if "batch" not in changes:  # validation has made it a plain int
             recipe = replace(recipe, batch=self.batch)
         return recipe if recipe.size == AUTO else replace(recipe, size=str(recipe.input_size))

@@ -12,9 +12,10 @@ from typing import Any
 from mcg.data.dataset import Dataset
 from mcg.data.shards.pack import pack
 from mcg.errors import UserError
-from mcg.files import PARTIAL_SUFFIX, atomic_file
-from mcg.model.weights import LAST
-from mcg.train.checkpoints import Checkpoints
+from mcg.files import OUTPUT_MARK, PARTIAL_SUFFIX, atomic_file, mark_output
+from mcg.model.weights import BEST, LAST
+from mcg.train.checkpoints import Checkpoints, load_checkpoint, start_anew
+from mcg.train.log import best_record
 from mcg.train.recipe import LENGTHS, Recipe
 
 RECORD, LOCK, SHARDS = "run.json", ".lock", "shards"
@@ -36,7 +37,8 @@ class RunFolder:
     @property
     def begun_with(self) -> dict[str, Any] | None:
         """The recorded recipe, once the run has something to lose."""
-        started = self.finished or self.checkpoints.newest_first() or (self.path / LAST).exists()
+        trained = any((self.path / name).exists() for name in (BEST, LAST))
+        started = trained or self.finished or self.checkpoints.newest_first()
         return self._record()["recipe"] if started else None
 
     @contextmanager
@@ -59,6 +61,7 @@ class RunFolder:
             finally:
                 if self._visible() <= {RECORD}:
                     (self.path / RECORD).unlink(missing_ok=True)
+                    (self.path / OUTPUT_MARK).unlink(missing_ok=True)
                     (self.path / LOCK).unlink()
                     if not existed:
                         self.path.rmdir()
@@ -75,14 +78,33 @@ class RunFolder:
             if packed_for != (now["data"], recipe.useful_side) and shards.exists():
                 self._drop_shards(dataset)
             before = {"format_version": VERSION, "train_side": recipe.useful_side}
-        if self.finished:
+        if self.finished and not _longer(before["recipe"], now["recipe"]):
             return None
+        if started and not self.checkpoints.newest_first():
+            raise UserError(
+                f"{self.checkpoints.folder}: holds no checkpoint, so this run cannot go on, and "
+                f"starting again would overwrite its weights. {start_anew(self.path)}"
+            )
         if started and not dataset.packed and "val" not in dataset.splits:
             self._held_out()
+        if before.pop("finished", False):
+            self._note_last_validation()
+        mark_output(self.path)
         self._write(before | now | {"data_path": str(dataset.path)})
         if not dataset.packed and not shards.exists():
             pack(dataset.path, shards, train_side=before.get("train_side"))
         return None if dataset.packed else shards
+
+    def _note_last_validation(self) -> None:
+        """It came after the last checkpoint. A longer run must keep its scores and best weights."""
+        checkpoint = self.checkpoints.newest_whole()
+        assert checkpoint is not None
+        state, progress = load_checkpoint(checkpoint)
+        best = best_record(self.path)
+        progress.validated_step = progress.step
+        if best:
+            progress.best_ap, progress.best_step = best["AP"], best["step"]
+        self.checkpoints.save(state, progress)
 
     def _drop_shards(self, dataset: Dataset) -> None:
         """They were packed from other data or for another size, by a command that saved no step."""
@@ -107,8 +129,8 @@ class RunFolder:
     def _held_out(self) -> Path:
         if not (shards := self.path / SHARDS).exists():
             raise UserError(
-                f"{shards}: is missing, and only it says which images were held out. Restore it, "
-                f"or train into another --out, with --init {self.path} to start from these weights."
+                f"{shards}: is missing, and only it says which images were held out. Restore it "
+                f"to go on. If it is lost: {start_anew(self.path)}"
             )
         return shards
 
@@ -116,17 +138,18 @@ class RunFolder:
         self._write(self._record() | {"finished": True})
 
     def _refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
-        old, new = _flat(before["recipe"]), _flat(now["recipe"])
-        # An unfinished run may be made longer or shorter.
-        fixed = [key for key in old if self.finished or key not in LENGTHS]
+        old, new = flat_settings(before["recipe"]), flat_settings(now["recipe"])
+        # An unfinished run may be made longer or shorter, and a finished one longer.
+        free = (*LENGTHS, "patience") if not self.finished or _longer(old, new) else ()
+        old = {"backbone": None, "freeze": []} | old  # which runs from before 0.3.0 lack
+        fixed = [key for key in old if key not in free]
         changes = [f"{k} was {old[k]}, now {new.get(k)}" for k in fixed if old[k] != new.get(k)]
         if before["data"] != now["data"]:
             changes.insert(0, f"the data is not what {before['data_path']} held")
         if changes:
             raise UserError(
                 f"{self.path}: holds a {'finished ' if self.finished else ''}run that differs from "
-                f"this command: {'; '.join(changes)}. Name another --out, with --init {self.path} "
-                "to start from its weights."
+                f"this command: {'; '.join(changes)}. {start_anew(self.path)}"
             )
 
     def _visible(self) -> set[str]:
@@ -146,6 +169,10 @@ class RunFolder:
             scratch.write_text(json.dumps(record, indent=2) + "\n")
 
 
-def _flat(settings: dict[str, Any]) -> dict[str, Any]:
+def _longer(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    return any(before[unit] and now[unit] and now[unit] > before[unit] for unit in LENGTHS)
+
+
+def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
     flat = dict(settings)
     return flat | {f"augmentation.{key}": value for key, value in flat.pop("augmentation").items()}

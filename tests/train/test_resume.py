@@ -114,7 +114,7 @@ def test_a_finished_run_is_never_touched(unbroken):
     run = unbroken()
     before = run.files()
     assert "finished already" in run.train(ranks=2).succeeded().output
-    run.train("--steps", STEPS + 1).refused("finished run", f"steps was {STEPS}")
+    run.train("--steps", STEPS - 1).refused("finished run", f"steps was {STEPS}")
     assert run.files() == before
 
 

@@ -57,16 +57,20 @@ def picture(samples: Sequence[Sample], image: int, evaluations: Sequence[Evaluat
     )
 
 
-def _jpeg(sample: Sample) -> bytes:
-    scale = LONGEST_SIDE / max(sample.width, sample.height)
+def reduced_image(sample: Sample, longest_side: int) -> Image.Image:
+    scale = longest_side / max(sample.width, sample.height)
     shown = math.ceil(sample.width * scale), math.ceil(sample.height * scale)
     try:
         pixels = load_image(sample.image, sample.name, at_least=shown)
     except UserError:  # results are scored from labels alone, so an image may be absent or broken
         pixels = Image.new("RGB", (1, 1), "gray")
-    pixels.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    pixels.thumbnail((longest_side, longest_side))
+    return pixels
+
+
+def _jpeg(sample: Sample) -> bytes:
     jpeg = io.BytesIO()
-    pixels.save(jpeg, "JPEG", quality=JPEG_QUALITY)
+    reduced_image(sample, LONGEST_SIDE).save(jpeg, "JPEG", quality=JPEG_QUALITY)
     return jpeg.getvalue()
 
 
