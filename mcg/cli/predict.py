@@ -2,7 +2,6 @@ from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from rich.table import Column, Table
 from tyro.conf import UseAppendAction
 
 from mcg.allocator import keep_freed_memory
@@ -117,12 +116,13 @@ def _report(summary: "Summary", json: bool) -> None:
     if json:
         print(dumps(summary.to_json()))
         return
-    from mcg.eval.summary import print_tables
+    from mcg.eval.summary import Table, print_tables
 
-    rows = summary.counts.values()
-    table = Table("class", *(Column(what, justify="right") for what in summary.counts), box=None)
-    for name in summary.totals:
-        if any(row[name] for row in rows):
-            table.add_row(name, *(f"{row[name]:,}" for row in rows))
-    table.add_row("total", *(f"{sum(row.values()):,}" for row in rows))
+    counts = summary.counts.values()
+    found = [name for name in summary.totals if any(count[name] for count in counts)]
+    rows = [[name, *(f"{count[name]:,}" for count in counts)] for name in found]
+    rows.append(["total", *(f"{sum(count.values()):,}" for count in counts)])
+    table = Table(
+        "By class", "counts.csv has each image or frame.", ["class", *summary.counts], rows
+    )
     print_tables(f"Counts in {parts}", [table])

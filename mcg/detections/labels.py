@@ -102,11 +102,11 @@ class _Coco(LabelWriter):
 
 
 class _Yolo(LabelWriter):
-    images = f"images/{SPLIT}"
+    images = "images"  # Label Studio does not look into a split's folder
 
     def _label(self, file: str, size: tuple[int, int], found: Detections) -> None:
         text = yolo_text(found, size, scores=False)
-        self._write(f"labels/{SPLIT}/{PurePath(file).stem}.txt", text)
+        self._write(f"labels/{PurePath(file).stem}.txt", text)
 
     def close(self) -> None:
         write_names(self.folder / NAMES_FILE, self.classes)

@@ -21,7 +21,8 @@ Row = tuple[float, float, float, float, float, int]  # xywh, score, class id
 COCO_FILE, NAMES_FILE = "results.json", "classes.txt"
 # Ten digits hold a float32, so the file scores as the detections do.
 _VISDRONE = "%.10g,%.10g,%.10g,%.10g,%.10g,%d,-1,-1\n"
-_YOLO = "%d %.10g %.10g %.10g %.10g"
+_YOLO = "%d %.10g %.10g %.10g %.10g %.10g\n"
+_YOLO_LABEL = "%d %.8f %.8f %.8f %.8f\n"  # Datumaro skips a file that begins with an exponent
 _COCO = '{"image_id": %s, "bbox": [%.10g, %.10g, %.10g, %.10g], "score": %.10g, "category_id": %d}'
 
 
@@ -80,7 +81,7 @@ def write_names(path: Path, classes: Classes) -> None:
 
 def yolo_text(found: Detections, size: tuple[int, int], scores: bool = True) -> str:
     width, height = size
-    line, values = (_YOLO + " %.10g\n", 6) if scores else (_YOLO + "\n", 5)
+    line, values = (_YOLO, 6) if scores else (_YOLO_LABEL, 5)
     return "".join(
         line
         % (label, (x + w / 2) / width, (y + h / 2) / height, w / width, h / height, score)[:values]

@@ -174,7 +174,7 @@ class Job:
             if format in MAP_FORMATS:
                 objects.save(new_file(self.folder, f"{name}.{format}"))
             self.summary.images += 1
-            if self.draw:
+            if self.draw and not self.stop.is_set():
                 self._save(name, overview(objects))
 
     def _video(self, name: str, source: Path | Stream) -> None:

@@ -106,7 +106,7 @@ def cut(pairs: list[Pair], rule: PixelRule) -> FoundDataset:
         _scenes(dict(zip(pairs, rasters, strict=True)), features, names, metres, problems)
     )
     side = _chip_side(scenes)
-    splits = defaultdict(list)
+    splits: dict[str, list[_Chip]] = defaultdict(list)
     for scene in scenes:
         splits[scene.pair.split or "train"] += _chips(scene, side)
     if "train" in splits and "val" not in splits:
@@ -188,7 +188,7 @@ def _chips(scene: _Scene, side: int) -> list[_Chip]:
     labelled = shapely.contains_xy(_labelled_area(scene), (x + 0.5) * step, (y + 0.5) * step)
     ground = np.unique(np.stack([y, x], 1)[labelled] // _MASK_SAMPLES, axis=0)
     places = sorted({*objects, *map(tuple, ground.tolist())})
-    return [_Chip(scene, *place, objects[place]) for place in places]
+    return [_Chip(scene, row, column, objects[row, column]) for row, column in places]
 
 
 def _by_area(chips: list[_Chip], side: int) -> tuple[list[_Chip], list[_Chip]]:

@@ -77,7 +77,9 @@ class VideoReader:
     @property
     def live(self) -> bool:
         """Whether frames come at their own pace, and with no known end."""
-        sized = self._container.size > 0 and self._format != "hls"  # a playlist has a size too
+        sized = (
+            self._container.size or 0
+        ) > 0 and self._format != "hls"  # a playlist has a size too
         return isinstance(self.source, Stream) and not (self._container.duration or sized)
 
     def close(self) -> None:
