@@ -154,8 +154,8 @@ def require_agreement(fractions: list[float]) -> None:
     # the rest. So one image may differ; a fault shows in two.
     if sorted(fractions)[1] < AGREEING:
         raise UserError(
-            f"onnxruntime gives only {np.mean(fractions):.0%} of the model's boxes from the exported "
-            "file, so it is not kept."
+            f"onnxruntime gives only {np.mean(fractions):.0%} of the model's boxes from the "
+            "exported file, so it is not kept."
         )
 
 
