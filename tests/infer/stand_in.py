@@ -10,6 +10,7 @@ from mcg.model.heads import Predictions
 from mcg.model.weights import Weights
 
 GROUND = 114
+SOLID = 230  # the least red inside an object
 
 
 def painted(width, height, xyxy, labels=None):
@@ -42,7 +43,7 @@ class StandIn:
         for image, one in enumerate(pixels.cpu().numpy()):
             spans = ndimage.find_objects(ndimage.label(one[..., 0] > 184)[0])
             spans = [span for span in spans if min(one[span].shape[:2]) >= 3]
-            spans = [span for span in spans if one[span][1:-1, 1:-1, 0].min() > 230]  # not a blur
+            spans = [span for span in spans if one[span][1:-1, 1:-1, 0].min() > SOLID]  # not a blur
             for query, (y, x) in enumerate(spans[: self.queries]):
                 box = (x.start + x.stop) / 2, (y.start + y.stop) / 2, *one[y, x].shape[1::-1]
                 cxcywh[image, query] = torch.tensor(box) / torch.tensor([width, height] * 2)

@@ -1,9 +1,12 @@
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
 from mcg import Detections
 from mcg.detections.classes import Classes
+from mcg.detections.detections import Origin
+from mcg.errors import UserError
 from mcg.images.draw import class_colour
 
 FOUND = Detections(
@@ -49,3 +52,21 @@ def test_drawing_outlines_a_copy(tmp_path):
         drawn = FOUND.draw(source)
         assert (drawn.getpixel((9, 25)), drawn.getpixel((10, 25))) == (class_colour(1), (0, 0, 0))
     assert image.getbbox() is None
+
+
+def test_classes_by_name_and_the_view_in_a_notebook(tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    found = Detections(
+        np.array([[1.0, 2, 30, 40]] * 3),
+        np.array([0.9, 0.8, 0.7]),
+        np.array([2, 0, 2]),
+        Classes(("<b>", "bus", "Small van"), (1, 2, 3)),
+        origin=Origin(tmp_path / "a.png"),
+    )
+    assert found.only("small-van", "bus").scores.tolist() == [0.9, 0.7]
+    with pytest.raises(UserError, match="no class 'cat'"):
+        found.only("cat")
+    assert repr(found[1:]) == f"<Detections in {tmp_path}/a.png: <b> 1, Small van 1>"
+    assert found.draw().getbbox()
+    html = found._repr_html_()
+    assert "<img" in html and "<td>&lt;b&gt;</td><td>0.80</td>" in html and "<b>" not in html

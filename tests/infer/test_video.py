@@ -6,6 +6,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from mcg import Detections
 from mcg.detections.classes import Classes
@@ -34,9 +35,9 @@ def write_video(path, images, times=None, rotation=0):
     return path
 
 
-def write_h264(path, count):
+def write_h264(path, count, options=None):
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", 25, width=128, height=64)
+        stream = container.add_stream("libx264", 25, options, width=128, height=64)
         for i in range(count):
             image = painted(128, 64, [(i, 9, i + 20, 30)])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
@@ -196,3 +197,57 @@ def test_a_missing_extra_names_the_command(cli, exact, tmp_path, monkeypatch, li
         monkeypatch.delitem(sys.modules, f"mcg.infer.video.{module}", raising=False)
     status, _, error = cli("predict", exact(), source, "--out", tmp_path / "out", "--track")
     assert status == 2 and f"{sys.executable} -m pip install 'mcg-rtdetr[{extra}]'" in error
+
+
+def test_a_longer_sound_track_is_no_sign_of_damage(tmp_path, capsys):
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        video = container.add_stream("libx264", 10, width=32, height=32)
+        audio = container.add_stream("aac", 8000, layout="mono")
+        for _ in range(10):
+            container.mux(video.encode(av.VideoFrame.from_ndarray(painted(32, 32, []), "rgb24")))
+        sound = av.AudioFrame.from_ndarray(np.zeros((1, 24_000), np.float32), "fltp", "mono")
+        sound.sample_rate, sound.pts = 8000, 0
+        container.mux([*video.encode(None), *audio.encode(sound), *audio.encode(None)])
+    assert len(list(VideoReader(tmp_path / "a.mp4"))) == 10 and not capsys.readouterr().err
+
+
+def test_bt709_video_keeps_its_colours(tmp_path):
+    """Green by that standard's equations. Those of BT.601 give 248 in place of 204."""
+    planes = np.array([173, 42, 26], np.uint8)[:, None, None].repeat(32, 1).repeat(32, 2)
+    planes[0] -= 44  # a fifth darker, so that nothing is clipped
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        options = {"qp": "0", "colorspace": "bt709", "color_range": "tv"}
+        stream = container.add_stream("libx264", 25, options, width=32, height=32)
+        stream.pix_fmt = "yuv444p"
+        frame = av.VideoFrame.from_ndarray(planes, "yuv444p")
+        frame.colorspace, frame.color_range = 1, 1
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    (frame,) = VideoReader(tmp_path / "a.mp4")
+    np.testing.assert_allclose(frame.upright().pixels[5, 5], (0, 204, 0), atol=2)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi"])
+@pytest.mark.parametrize("open_gop", [0, 1])
+def test_part_of_a_video_has_the_frames_and_numbers_of_the_whole(tmp_path, suffix, open_gop):
+    options = {"x264-params": f"keyint=10:open-gop={open_gop}:b-adapt=0:bframes=3:scenecut=0"}
+    source, detector = write_h264(tmp_path / f"a.{suffix}", 60, options), exact_detector()
+    whole = list(detect_video(detector, source))
+    for start, end, every in (0.1, 0.5, 1), (1.2, None, 7), (1.57, 2, 2):
+        part = list(detect_video(detector, source, start=start, end=end, every=every))
+        wanted = [frame for frame in whole if start <= frame.seconds < (end or 9)][::every]
+        assert [frame[:2] for frame in part] == [frame[:2] for frame in wanted]
+        assert all((a.pixels == b.pixels).all() for a, b in zip(part, wanted, strict=True))
+    if suffix != "avi":  # what lies before the last key frame is not decoded
+        assert len(list(VideoReader(source, start=1.7))) == 20
+
+
+def test_the_detector_takes_a_video_a_folder_and_a_glob(tmp_path):
+    boxes = [(8 * i, 8, 8 * i + 16, 40) for i in range(3)]
+    source = write_video(tmp_path / "clip.mov", [painted(128, 128, [box]) for box in boxes])
+    Image.fromarray(painted(128, 128, boxes[2:])).save(tmp_path / "a.png")
+    detector = exact_detector()
+    frames = list(detector.stream(str(source)))
+    assert [tuple(found.xyxy[0]) for found in frames] == boxes
+    assert [found.origin for found in frames] == [(source, i + 1, i / 25) for i in range(3)]
+    assert [one.origin.source.name for one in detector(tmp_path)] == ["a.png", *["clip.mov"] * 3]
+    assert [tuple(found.xyxy[0]) for found in detector(f"{tmp_path}/*.png")] == boxes[2:]
