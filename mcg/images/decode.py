@@ -45,6 +45,11 @@ class Header(NamedTuple):
     extension: str  # what the content is, whatever the file is called
     mode: str  # Pillow's name for its channels or, for a deep image, NumPy's for its values
 
+    def is_plain_jpeg(self, rule: PixelRule) -> bool:
+        """Whether any decoder gives the pixels as they should be, with no step after it."""
+        plain = self.extension == "jpg" and self.orientation == 1 and self.mode in ("RGB", "L")
+        return plain and not rule.bands
+
 
 def load_image(
     source: Path | bytes,

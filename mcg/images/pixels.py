@@ -1,15 +1,18 @@
 """Images as (3, H, W) uint8 tensors, resized the same way in training and prediction."""
 
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import simplejpeg
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from mcg.errors import UserError
-from mcg.images.decode import to_rgb
+from mcg.images.decode import load_image, read_header, to_rgb
 from mcg.images.pixel_rule import AS_IT_IS, PixelRule
 
 GREY = 114  # fills what an image leaves of an input
@@ -40,6 +43,20 @@ def to_tensor(image: Image.Image | np.ndarray | Tensor, rule: PixelRule = AS_IT_
         values = (pixels.float() if pixels.is_floating_point() else pixels).permute(1, 2, 0)
         return torch.from_numpy(rule(values.cpu().numpy())).permute(2, 0, 1)
     return (pixels if is_array else pixels.clone()).expand(3, -1, -1)
+
+
+def load_pixels(
+    source: Path | bytes, name: str, at_least: tuple[int, int], rule: PixelRule = AS_IT_IS
+) -> Tensor:
+    """The pixels of `load_image`. Taking a JPEG out of Pillow costs as much as decoding it."""
+    if isinstance(source, bytes) and (header := read_header(source, name)).is_plain_jpeg(rule):
+        spare = min(side // least for side, least in zip(header.size, at_least, strict=True))
+        reduction = next(factor for factor in (8, 4, 2, 1) if factor <= max(1, spare))
+        width, height = (-(-side // reduction) for side in header.size)
+        with suppress(ValueError):  # Pillow decides what becomes of an odd file
+            pixels = simplejpeg.decode_jpeg(source, min_width=width, min_height=height)
+            return torch.from_numpy(pixels).permute(2, 0, 1)
+    return to_tensor(load_image(source, name, at_least, rule))
 
 
 def resize(pixels: Tensor, height: int, width: int) -> Tensor:

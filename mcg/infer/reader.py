@@ -3,11 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
-from threading import Event
 
 import torch
 from torch import Tensor
@@ -15,18 +12,16 @@ from torch import Tensor
 from mcg.data.sample import Sample
 from mcg.errors import UserError
 from mcg.geometry.size import Size
-from mcg.images.decode import load_image
+from mcg.images.nvjpeg import decode_jpegs
 from mcg.images.pixel_rule import AS_IT_IS, PixelRule
-from mcg.images.pixels import resize, to_tensor
+from mcg.images.pixels import load_pixels, resize
 from mcg.infer.sources import ImageLike, Source, open_source
 from mcg.infer.tiling.frames import Frame, padded
 from mcg.infer.tiling.tiles import Tiling
-from mcg.runtime.console import notice
-from mcg.runtime.device import run_ahead, side_stream
+from mcg.runtime.device import run_ahead
 from mcg.runtime.parallel import parallel_map
 
 GROUP_PIXELS = 2**25  # 100 MB; a group is closed once it has so many
-_NVJPEG_FAILED = Event()
 
 Group = list[Source | UserError]
 
@@ -83,7 +78,12 @@ class Reader:
         return [results[i] for i in range(len(group))]
 
     def _decode(self, sources: dict[int, Source]) -> dict[int, Tensor | UserError]:
-        done = decode_jpegs(sources, self.device) if self.device.type == "cuda" else {}
+        plain = {
+            i: source.content
+            for i, source in sources.items()
+            if source.plain_jpeg and not isinstance(source.content, Tensor)
+        }
+        done = decode_jpegs(plain, self.device) if self.device.type == "cuda" else {}
         rest = {i: source for i, source in sources.items() if i not in done}
         return dict(zip(rest, parallel_map(self._on_host, rest.values()), strict=True)) | done
 
@@ -95,46 +95,9 @@ class Reader:
             x, y = (self.size.width, self.size.height) / self.tiling.shape(self.tiling.side)
             needed = math.ceil(source.width * x), math.ceil(source.height * y)
         try:
-            return to_tensor(load_image(source.content, source.name, needed, self.rule))
+            return load_pixels(source.content, source.name, needed, self.rule)
         except UserError as error:
             return UserError(str(error))
 
     def _gets_tiles(self, source: Source) -> bool:
         return bool(self.tiling.sides(source.width, source.height))
-
-
-def decode_jpegs(sources: dict[int, Source], device: torch.device) -> dict[int, Tensor]:
-    """Those that nvJPEG reads rightly, in one call, which lets it use the hardware decoders."""
-    encoded = {}
-    for i, source in sources.items():
-        if source.plain_jpeg and not isinstance(source.content, Tensor):
-            with suppress(OSError):  # Pillow will say what is wrong
-                file = source.content
-                content = bytearray(file.read_bytes() if isinstance(file, Path) else file)
-                if content.endswith(b"\xff\xd9"):  # nvJPEG pads a cut-off file without a word
-                    encoded[i] = torch.frombuffer(content, dtype=torch.uint8)
-    if not encoded:
-        return {}
-    try:
-        return dict(zip(encoded, _nvjpeg(list(encoded.values()), device), strict=True))
-    # It refuses some kinds that Pillow reads, and torchvision plans to drop its decoders.
-    except (RuntimeError, ImportError) as error:
-        if not _NVJPEG_FAILED.is_set():
-            _NVJPEG_FAILED.set()
-            reason = str(error).partition("\n")[0]
-            notice(f"nvJPEG failed, so some images are decoded on the CPU, more slowly: {reason}")
-        return {}
-
-
-def _nvjpeg(encoded: list[Tensor], device: torch.device) -> list[Tensor]:
-    from torchvision.io import ImageReadMode, decode_jpeg
-
-    # nvJPEG writes at once, without waiting for the current stream. Memory taken from that stream
-    # could be an earlier image's, freed but still to be read.
-    user, idle = torch.cuda.current_stream(device), side_stream(device, "decoding")
-    with torch.cuda.stream(idle):
-        images = decode_jpeg(encoded, ImageReadMode.RGB, device)
-    user.wait_stream(idle)
-    for pixels in images:
-        pixels.record_stream(user)
-    return images

@@ -41,5 +41,4 @@ def open_source(image: ImageLike | Sample, rule: PixelRule = AS_IT_IS) -> Source
     header = read_header(content, name)
     # A shard may hold a reduced copy, but boxes belong in the original's pixels.
     width, height = (image.width, image.height) if isinstance(image, Sample) else header.size
-    plain = header.extension == "jpg" and header.orientation == 1 and header.mode in ("RGB", "L")
-    return Source(content, width, height, name, plain and not rule.bands)
+    return Source(content, width, height, name, header.is_plain_jpeg(rule))

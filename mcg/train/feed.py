@@ -9,9 +9,11 @@ import threading
 from collections.abc import Callable, Generator
 from contextlib import closing
 
+import torch
 from torch.utils.data import DataLoader
 
-from mcg.data.batches import Batch, Batches, Request
+from mcg.allocator import keep_freed_memory
+from mcg.data.batches import Batch, Batches, Request, Unpainted
 from mcg.data.loading.augment_group import Grouping
 from mcg.data.loading.order import SampleOrder, StreamOrder
 from mcg.data.loading.stream import Placed, stream_steps
@@ -25,6 +27,7 @@ from mcg.train.stopping import SIGNALS
 from mcg.train.waits import Waits
 
 MOST_WORKERS = 12
+ENOUGH_WORKERS = 4  # with fewer, the GPU decodes and resizes, which takes time from its steps
 
 
 def feed(
@@ -45,6 +48,7 @@ def feed(
     if workers is None:
         pixels = len(mine) * recipe.input_size.height * recipe.input_size.width
         workers = _default_workers(3 * pixels) if on_gpu else 0
+    for_gpu = on_gpu and workers < ENOUGH_WORKERS
     grouping, waits = Grouping(batch), Waits(workers, world.device)
     order = (
         StreamOrder(split.shard_sizes, recipe.seed, batch, split.sample_bytes)
@@ -63,24 +67,37 @@ def feed(
                 yield from itertools.repeat(error)
 
     sampler = requests()
-    loader: DataLoader[Batch | UserError] = DataLoader(
+    loader: DataLoader[Batch | Unpainted | UserError] = DataLoader(
         Batches(
-            split, order, recipe.input_size, recipe.augmentation, 2 * recipe.denoising, grouping
+            split,
+            order,
+            recipe.input_size,
+            recipe.augmentation,
+            2 * recipe.denoising,
+            grouping,
+            for_gpu,
         ),
         batch_size=None,
         sampler=sampler,
         num_workers=workers,
         pin_memory=on_gpu,
-        worker_init_fn=_live_as_long_as_parent,
+        worker_init_fn=_start_worker,
     )
     batches = iter(loader)
     try:
         for made in waits.loading(batches):
-            yield made if isinstance(made, UserError) else made.to(world.device)
+            yield _on_device(made, world.device)
     finally:
         # A traceback would keep the workers alive, and they ignore the SIGTERM sent at exit.
         kill_loader_workers(batches)
         sampler.close()
+
+
+def _on_device(made: Batch | Unpainted | UserError, device: torch.device) -> Batch | UserError:
+    try:
+        return made if isinstance(made, UserError) else made.to(device)
+    except UserError as error:  # an image that only decoding shows to be damaged
+        return error
 
 
 def _groups(
@@ -110,7 +127,9 @@ def _default_workers(batch_bytes: int) -> int:
     return min(wanted, room)
 
 
-def _live_as_long_as_parent(_worker: int) -> None:
+def _start_worker(_worker: int) -> None:
+    keep_freed_memory()  # or the system clears fresh pages for every image
+
     # A signal to the whole job must not kill a worker before the run is saved.
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)

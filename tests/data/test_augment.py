@@ -16,8 +16,7 @@ from mcg.data.loading.augmentation import PLAIN, Augmentation
 from mcg.data.loading.order import WINDOW, SampleOrder
 from mcg.data.sample import Sample
 from mcg.geometry.size import Size
-from mcg.images.decode import load_image
-from mcg.images.pixels import GREY
+from mcg.images.pixels import GREY, load_pixels
 
 SIZE = Size(96, 160)
 BOXES = np.array([[20.0, 20, 80, 70], [150, 30, 210, 110], [250, 120, 320, 200]])
@@ -156,7 +155,7 @@ def test_a_batch_is_the_same_however_it_is_shared_out(batches):
 
 
 def test_mixing_decodes_each_image_once(batches):
-    with patch("mcg.data.loading.augment_group.load_image", side_effect=load_image) as decode:
+    with patch("mcg.data.loading.augment_group.load_pixels", side_effect=load_pixels) as decode:
         batches[Request(range(2 * GROUP))]
     assert decode.call_count == 2 * GROUP
 

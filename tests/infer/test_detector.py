@@ -17,7 +17,6 @@ from mcg.errors import UserError
 from mcg.infer import reader
 from mcg.infer.predict import predict
 from mcg.infer.runner import MOST_GRAPHS, Runner
-from mcg.infer.sources import open_source
 from mcg.model.weights import Weights
 from tests.infer.stand_in import assert_finds, exact_detector, painted
 
@@ -120,7 +119,7 @@ def test_the_gpus_way_of_reading_and_running_keeps_order_and_errors(monkeypatch,
         calls.append(len(encoded))
         return decode_jpeg(encoded, "RGB")
 
-    monkeypatch.setattr(reader, "_nvjpeg", nvjpeg)
+    monkeypatch.setattr("mcg.images.nvjpeg._nvjpeg", nvjpeg)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: None)
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
@@ -196,11 +195,11 @@ def test_images_decoded_ahead_on_the_gpu_keep_their_own_pixels(weights, photo, t
 
 
 def test_a_failing_nvjpeg_is_told_once(monkeypatch, photo, tmp_path, capsys):
-    monkeypatch.setattr(reader, "_NVJPEG_FAILED", Event())
-    monkeypatch.setattr(reader, "_nvjpeg", Mock(side_effect=RuntimeError("status 5")))
+    monkeypatch.setattr("mcg.images.nvjpeg._NVJPEG_FAILED", Event())
+    monkeypatch.setattr("mcg.images.nvjpeg._nvjpeg", Mock(side_effect=RuntimeError("status 5")))
     photo.save(tmp_path / "a.jpg")
     for _ in range(2):
-        assert reader.decode_jpegs({0: open_source(tmp_path / "a.jpg")}, "cuda") == {}
+        assert reader.decode_jpegs({0: tmp_path / "a.jpg"}, "cuda") == {}
     assert capsys.readouterr().err.count("status 5") == 1
 
 

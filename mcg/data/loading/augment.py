@@ -1,17 +1,17 @@
-"""Turns samples into a training input."""
+"""Turns samples into a training input: its boxes, and a drawing of its pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mcg.data.loading.augment_group import IGNORED, Group, Picture, weighted_choice, window
+from mcg.data.loading.augment_group import IGNORED, Group, Picture, Region, weighted_choice
 from mcg.data.loading.augmentation import Augmentation
-from mcg.images.pixels import GREY, resize
+from mcg.data.loading.drawing import Collage, Cut, Drawing, Mirror, Overlay, paint_on_host
+from mcg.geometry.size import Size
 
 MIN_VISIBLE = 0.25  # of its area, or a cut object loses its label
 MOST_PASTED = 16
@@ -19,14 +19,23 @@ MOST_IGNORED = 16  # regions of an input; the largest are kept
 LUMA = np.array([0.299, 0.587, 0.114])
 AROUND_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)  # a cross product
 
-Region = tuple[int, int, int, int]  # xyxy
-
 
 class Augmented(NamedTuple):
-    pixels: Tensor  # (3, H, W) uint8
+    drawing: Drawing
     xyxy: NDArray[np.float64]  # in its pixels
     labels: NDArray[np.int64]
     ignored_xyxy: NDArray[np.float64] = np.zeros((0, 4))
+
+    @property
+    def pixels(self) -> Tensor:
+        """(3, H, W) uint8, painted anew."""
+        return paint_on_host(self.drawing)
+
+
+class _Placed(NamedTuple):
+    cut: Cut
+    xyxy: NDArray[np.float64]
+    labels: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -48,14 +57,14 @@ class Augmenter:
             view = self._paste(view, self._compose(next(partners), partners))
         if self.rng.random() < self.settings.mixup:
             other = self._compose(next(partners), partners)
-            view = _joined((view.pixels >> 1) + (other.pixels >> 1), [view, other])
+            view = _joined(Overlay(view.drawing, other.drawing), [view, other])
         for axis, chance in enumerate([self.settings.flip, self.settings.flip_vertical]):
             if self.rng.random() < chance:
-                view = _flipped(view, axis)
+                view = _flipped(view, axis, self.group.size)
         ignored = view.labels == IGNORED
         regions = view.xyxy[ignored]
         largest = np.argsort(-_areas(regions.reshape(-1, 2, 2)))[:MOST_IGNORED]
-        return Augmented(view.pixels, view.xyxy[~ignored], view.labels[~ignored], regions[largest])
+        return Augmented(view.drawing, view.xyxy[~ignored], view.labels[~ignored], regions[largest])
 
     def colour_matrix(self) -> NDArray[np.float64]:
         """(3, 3): jitter of brightness, saturation and hue, for the device to apply."""
@@ -70,23 +79,23 @@ class Augmenter:
 
     def _compose(self, picture: Picture, partners: Iterator[Picture]) -> Augmented:
         height, width = self.group.size.height, self.group.size.width
-        canvas = torch.full((height, width, 3), GREY, dtype=torch.uint8).permute(2, 0, 1)
-        if self.rng.random() >= self.settings.mosaic:
-            return self._place(picture, canvas, (0, 0, width, height))
-        x, y = (int(side * self.rng.uniform(0.25, 0.75)) for side in (width, height))
-        quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
-        pictures = [picture, next(partners), next(partners), next(partners)]
-        placed = [self._place(p, canvas, at) for p, at in zip(pictures, quarters, strict=True)]
-        return _joined(canvas, placed)
+        regions: list[Region] = [(0, 0, width, height)]
+        pictures = [picture]
+        if self.rng.random() < self.settings.mosaic:
+            x, y = (int(side * self.rng.uniform(0.25, 0.75)) for side in (width, height))
+            regions = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+            pictures += [next(partners), next(partners), next(partners)]
+        placed = [self._place(one, at) for one, at in zip(pictures, regions, strict=True)]
+        return _joined(Collage(self.group.size, [one.cut for one in placed]), placed)
 
-    def _place(self, picture: Picture, canvas: Tensor, region: Region) -> Augmented:
-        """Paint the image into a region, at a random zoom and shift."""
-        pixels, corners, base = picture.pixels, picture.corners, picture.base
+    def _place(self, picture: Picture, region: Region) -> _Placed:
+        """Put the image in a region, at a random zoom and shift."""
+        stored, corners, base, turns = picture.stored, picture.corners, picture.base, 0
         if self.rng.random() < self.settings.turn:
-            pixels, corners = _turned(pixels, corners, clockwise=self.rng.random() < 0.5)
+            turns = -1 if self.rng.random() < 0.5 else 1
+            stored, corners = stored[::-1], _turned(corners, clockwise=turns < 0)
             base = base * picture.original[::-1] / picture.original  # each axis keeps its scale
         zoomed = np.maximum(1, base * self.rng.uniform(*self.settings.zoom)).round().astype(int)
-        stored = np.array([pixels.shape[2], pixels.shape[1]])
         corners = corners * stored
 
         # Cut first, so that only what is shown gets resized.
@@ -96,13 +105,12 @@ class Augmenter:
         source = self._crop(picture, corners, cut, stored - cut)
         target = region[:2] + self.rng.integers(0, room - shown + 1)
         bounds = np.concatenate([target, target + shown])
-        patch = window(pixels, np.concatenate([source, source + cut]))
-        window(canvas, bounds)[...] = resize(patch, int(shown[1]), int(shown[0]))
+        part = Cut(picture, turns, [*source.tolist(), *(source + cut).tolist()], bounds.tolist())
 
         corners = (corners - source) * shown / cut + target
         clipped = corners.clip(bounds[:2], bounds[2:])
         keep = _areas(clipped) > MIN_VISIBLE * _areas(corners) * (picture.labels != IGNORED)
-        return Augmented(canvas, clipped[keep].reshape(-1, 4), picture.labels[keep])
+        return _Placed(part, clipped[keep].reshape(-1, 4), picture.labels[keep])
 
     def _crop(
         self,
@@ -126,26 +134,24 @@ class Augmenter:
         free = np.flatnonzero(alone & (donor.labels != IGNORED))
         rarity = self.group.rarity(donor.labels[free])
         chosen = free[np.argsort(-rarity, kind="stable")[:MOST_PASTED]]
-        for box in whole[chosen]:
-            window(view.pixels, box)[...] = window(donor.pixels, box)
-        pasted = Augmented(view.pixels, donor.xyxy[chosen], donor.labels[chosen])
-        return _joined(view.pixels, [view, pasted])
+        drawing = Overlay(view.drawing, donor.drawing, whole[chosen].tolist())
+        return _joined(
+            drawing, [view, Augmented(drawing, donor.xyxy[chosen], donor.labels[chosen])]
+        )
 
 
-def _flipped(view: Augmented, axis: int) -> Augmented:
+def _flipped(view: Augmented, axis: int, size: Size) -> Augmented:
     """Mirrored along x, for axis 0, or along y."""
     xyxy = view.xyxy.copy()
-    xyxy[:, [axis, axis + 2]] = view.pixels.shape[2 - axis] - xyxy[:, [axis + 2, axis]]
-    return Augmented(view.pixels.flip(2 - axis), xyxy, view.labels)
+    xyxy[:, [axis, axis + 2]] = (size.width, size.height)[axis] - xyxy[:, [axis + 2, axis]]
+    return Augmented(Mirror(view.drawing, axis), xyxy, view.labels)
 
 
-def _turned(
-    pixels: Tensor, corners: NDArray[np.float64], clockwise: bool
-) -> tuple[Tensor, NDArray[np.float64]]:
+def _turned(corners: NDArray[np.float64], clockwise: bool) -> NDArray[np.float64]:
     """`corners` are fractions of the image."""
     corners, mirrored = corners[..., ::-1].copy(), 0 if clockwise else 1
     corners[..., mirrored] = 1 - corners[:, ::-1, mirrored]
-    return pixels.rot90(-1 if clockwise else 1, (1, 2)), corners
+    return corners
 
 
 def _areas(corners: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -158,6 +164,6 @@ def _touches(xyxy: NDArray[np.int64], others: NDArray[np.float64]) -> NDArray[np
     return overlap.all(2).sum(1)
 
 
-def _joined(pixels: Tensor, views: list[Augmented]) -> Augmented:
+def _joined(drawing: Drawing, views: Sequence[Augmented | _Placed]) -> Augmented:
     xyxy, labels = ([getattr(view, field) for view in views] for field in ("xyxy", "labels"))
-    return Augmented(pixels, np.concatenate(xyxy), np.concatenate(labels))
+    return Augmented(drawing, np.concatenate(xyxy), np.concatenate(labels))

@@ -1,6 +1,7 @@
 """The images that are mixed with one another, so that mixing reads and decodes nothing extra."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,12 +13,14 @@ from mcg.data.loading.augmentation import Augmentation
 from mcg.data.loading.order import parts, power_of_two
 from mcg.data.sample import Sample
 from mcg.geometry.size import Size
-from mcg.images.decode import load_image
-from mcg.images.pixels import GREY, to_tensor
+from mcg.images.decode import read_header
+from mcg.images.pixels import GREY, load_pixels
 
 GROUP = 8  # images, as a rule: enough for a blend of two mosaics
 LARGE = 16  # times the input's area. So large a still is mixed with other crops of itself.
 IGNORED = -1  # the label of a region whose objects are not labelled
+
+Region = Sequence[int]  # xyxy
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,14 @@ class Grouping:
         return [s * self.batch + one for s in range(first, first + self.steps) for one in slots]
 
 
-@dataclass
+@dataclass(eq=False)
 class Picture:
     """A sample, decoded when it is first shown."""
 
     sample: Sample
     settings: Augmentation
     size: Size
+    for_gpu: bool = False  # whether to leave it encoded, if the GPU can decode it
 
     def __post_init__(self) -> None:
         sample = self.sample
@@ -68,17 +72,30 @@ class Picture:
         corners = np.concatenate([sample.xyxy, regions]).reshape(-1, 2, 2)
         self.corners = corners.clip(0, self.original) / self.original  # as fractions of the image
         self.labels = np.concatenate([sample.labels, np.full(len(regions), IGNORED)])
+        self.encoded_size: tuple[int, int] | None = None  # if it is left to the GPU
+        if self.for_gpu and not self.settings.blank_ignored:
+            header = read_header(sample.image, sample.place)
+            small = math.prod(header.size) <= LARGE * filling.prod()
+            if small and header.is_plain_jpeg(sample.pixel_rule):
+                self.encoded_size = header.size
+
+    @property
+    def stored(self) -> NDArray[np.int64]:
+        """The width and height of its pixels."""
+        return np.array(self.encoded_size or self.pixels.shape[:0:-1])
 
     @cached_property
     def pixels(self) -> Tensor:
         """(3, h, w), detailed enough for the largest zoom."""
-        needed = np.ceil(self.base * self.settings.zoom[1]).astype(int).tolist()
+        needed = (
+            self.encoded_size or np.ceil(self.base * self.settings.zoom[1]).astype(int).tolist()
+        )
         sample = self.sample
-        pixels = to_tensor(load_image(sample.image, sample.place, tuple(needed), sample.pixel_rule))
+        pixels = load_pixels(sample.image, sample.place, tuple(needed), sample.pixel_rule)
         if self.settings.blank_ignored:
             scale = np.array([pixels.shape[2], pixels.shape[1]]) / self.original
             for box in (self.sample.ignored_xyxy * np.tile(scale, 2)).clip(0).round():
-                window(pixels, box.astype(int))[...] = GREY
+                window(pixels, box.astype(int).tolist())[...] = GREY
         return pixels
 
 
@@ -90,10 +107,13 @@ class Group:
     settings: Augmentation
     size: Size
     count: int = GROUP
+    for_gpu: bool = False
     _pictures: dict[int, Picture] = field(default_factory=dict)
 
     def __getitem__(self, member: int) -> Picture:
-        picture = self._pictures.get(member) or Picture(self.read(member), self.settings, self.size)
+        picture = self._pictures.get(member) or Picture(
+            self.read(member), self.settings, self.size, self.for_gpu
+        )
         if not picture.large:  # a group of these would fill a worker's memory
             self._pictures[member] = picture
         return picture
@@ -131,6 +151,6 @@ def weighted_choice(weights: NDArray[np.float64], rng: np.random.Generator) -> i
     return int(bounds.searchsorted(rng.random() * bounds[-1]))
 
 
-def window(pixels: Tensor, xyxy: NDArray[np.int64]) -> Tensor:
-    left, top, right, bottom = xyxy.tolist()
+def window(pixels: Tensor, xyxy: Region) -> Tensor:
+    left, top, right, bottom = xyxy
     return pixels[:, top:bottom, left:right]
