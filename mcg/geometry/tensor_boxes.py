@@ -17,15 +17,14 @@ def xyxy_to_cxcywh(xyxy: Tensor) -> Tensor:
 
 
 def iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    a_xyxy, b_xyxy = cxcywh_to_xyxy(a), cxcywh_to_xyxy(b)
-
-    def spans(axis: int) -> tuple[Tensor, Tensor]:
-        """Lengths of the overlap and of the hull."""
-        lows, highs = ((a_xyxy[..., i], b_xyxy[..., i]) for i in (axis, axis + 2))
-        overlap = (torch.minimum(*highs) - torch.maximum(*lows)).clamp(min=0)
-        return overlap, torch.maximum(*highs) - torch.minimum(*lows)
-
-    (overlap_x, hull_x), (overlap_y, hull_y) = spans(0), spans(1)
-    overlap, hull = overlap_x * overlap_y, (hull_x * hull_y).clamp(min=_TINY)
-    union = (a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - overlap).clamp(min=_TINY)
-    return overlap / union, overlap / union - 1 + union / hull
+    (a_centre, a_size), (b_centre, b_size) = a.chunk(2, -1), b.chunk(2, -1)
+    # On each axis, the overlap and the hull lie equally far either side of the mean size.
+    mean = (a_size + b_size) / 2
+    apart = torch.maximum((a_centre - b_centre).abs(), (a_size - mean).abs())
+    sides = torch.stack(
+        [(mean - apart).relu(), mean + apart, *torch.broadcast_tensors(a_size, b_size)]
+    )
+    overlap, hull, a_area, b_area = torch.mul(*sides.unbind(-1))
+    union = (a_area + b_area - overlap).clamp(min=_TINY)
+    iou = overlap / union
+    return iou, iou - 1 + union / hull.clamp(min=_TINY)

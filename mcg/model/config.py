@@ -3,34 +3,37 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from pydantic import ConfigDict, PositiveFloat, PositiveInt, TypeAdapter, with_config
+
 from mcg.errors import UserError
 from mcg.geometry.size import Size
 
 
+@with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 @dataclass(frozen=True)
 class ModelConfig:
     """The defaults give plain RT-DETR-r18."""
 
-    classes: int = 10
-    queries: int = 300
-    depths: tuple[int, ...] = (2, 2, 2, 2)  # blocks in each backbone stage
+    classes: PositiveInt = 10
+    queries: PositiveInt = 300
+    depths: tuple[PositiveInt, ...] = (2, 2, 2, 2)  # blocks in each backbone stage
     bottleneck: bool = False
-    backbone_width: int = 64  # of the first stage
-    width: int = 256  # of the encoder and neck
-    decoder_layers: int = 3
+    backbone_width: PositiveInt = 64  # of the first stage
+    width: PositiveInt = 256  # of the encoder and neck
+    decoder_layers: PositiveInt = 3
     head: Literal["original", "p2", "p3"] = "original"
     dual_conv: bool = False
     deformable_conv: bool = False  # in the last stage
     context_guided: bool = False
-    context_dilation: int = 2
+    context_dilation: PositiveInt = 2
     cascaded_attention: bool = False
-    norm_eps: float = 1e-3  # of the batch norms, except in a timm backbone
+    norm_eps: PositiveFloat = 1e-3  # of the batch norms, except in a timm backbone
     backbone: str | None = None  # timm/NAME, in place of our ResNet
     # Some RT-DETR checkpoints, such as r101, set these. By default they follow `width`.
-    encoder_feed_forward: int | None = None
-    decoder_feed_forward: int | None = None
-    query_width: int | None = None
-    neck_expansion: float | None = None
+    encoder_feed_forward: PositiveInt | None = None
+    decoder_feed_forward: PositiveInt | None = None
+    query_width: PositiveInt | None = None
+    neck_expansion: PositiveFloat | None = None
 
     @property
     def decoder_strides(self) -> tuple[int, ...]:
@@ -52,6 +55,18 @@ class ModelConfig:
     def neck_fraction(self) -> float:
         """The inner width of the neck's blocks, as a fraction of their output's."""
         return self.neck_expansion or (1 if self.bottleneck else 0.5)
+
+    def changed(self, changes: dict[str, Any]) -> "ModelConfig":
+        """A checked copy, with a recipe's changes."""
+        if "classes" in changes:
+            raise UserError("classes: a model takes its classes from the data. See --classes.")
+        config = TypeAdapter(ModelConfig).validate_python(asdict(self) | changes)
+        if len(config.depths) != 4:
+            raise UserError(f"depths = {list(config.depths)}: give one for each of the 4 stages.")
+        for name, step in ("backbone_width", 4), ("width", 16), ("decoder_width", 8):
+            if (value := getattr(config, name)) % step:
+                raise UserError(f"{name} = {value}: give a multiple of {step}.")
+        return config
 
     def with_our_neck(self) -> "ModelConfig":
         """The same backbone and encoder under MCG-RTDETR's neck and heads."""

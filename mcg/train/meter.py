@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from mcg.errors import UserError
-from mcg.loss.criterion import TERMS
+from mcg.loss.criterion import Criterion
 from mcg.train.checkpoints import Progress
 from mcg.train.distributed.world import World
 from mcg.train.log import Log
 from mcg.train.recipe import Recipe
-from mcg.train.trainer import FIGURES
 
 MOST_SKIPPED = 20  # steps in a row whose gradient is not finite
 
@@ -26,6 +25,7 @@ class Meter:
     log: Log | None  # the leader's
 
     def __post_init__(self) -> None:
+        self._terms = Criterion(self.recipe.loss).names
         self._rows: list[Tensor] = []
         self._flushed_at, self._skipped = time.monotonic(), 0
 
@@ -50,8 +50,8 @@ class Meter:
         self._flushed_at = time.monotonic()
         figures = {
             "epoch": progress.step * self.recipe.batch / self.images,
-            "loss": sum(means[: len(TERMS)]),
-            **dict(zip(FIGURES, means, strict=True)),
+            "loss": sum(means[:-1]),
+            **dict(zip((*self._terms, "gradient_norm"), means, strict=True)),
             "skipped_steps": int((~finite).sum()),
             "rate": self.recipe.rate_at(progress.step, min(1, progress.share)),
             "images_per_second": self.recipe.batch / step_seconds,

@@ -1,7 +1,7 @@
 """Everything that decides a run's result, bar the data. Imports no torch."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,6 +20,7 @@ from pydantic import (
 from mcg.data.loading.augmentation import PLAIN, Augmentation, Share
 from mcg.errors import UserError
 from mcg.geometry.size import Size
+from mcg.loss.config import LossConfig
 from mcg.model.config import ModelConfig, variant
 
 LENGTHS = ("epochs", "steps", "minutes")
@@ -40,6 +41,7 @@ class Recipe:
 
     model: str = AUTO
     backbone: str | None = None  # timm/NAME, in place of the model's own
+    architecture: dict[str, Any] = field(default_factory=dict)  # changed fields of ModelConfig
     size: str = AUTO
     queries: PositiveInt | None = None  # in place of the model's own count
     init: str | None = None  # weights to start from
@@ -66,10 +68,11 @@ class Recipe:
     denoising: PositiveInt = 100  # positive queries an image; there are as many negative ones
     label_noise: Share = 0.25
     suppress: bool = True  # validation chooses the overlap at which duplicates are suppressed
+    loss: LossConfig = field(default_factory=LossConfig)
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def model_config_for(self, classes: int) -> ModelConfig:
-        config = variant("mcg" if self.model == AUTO else self.model)
+        config = variant("mcg" if self.model == AUTO else self.model).changed(self.architecture)
         config = replace(config, backbone=self.backbone or config.backbone)
         return replace(config, classes=classes, queries=self.queries or config.queries)
 
@@ -113,11 +116,10 @@ class Recipe:
         values = asdict(self)
         if any(changes.get(length) is not None for length in LENGTHS):
             values |= dict.fromkeys(LENGTHS)
-        for key, value in changes.items():
-            nested = isinstance(value, dict) and isinstance(values.get(key), dict)
-            values[key] = values[key] | value if nested else value
+        values = _merged(values, _with_architecture(changes))
         try:
             recipe = TypeAdapter(Recipe).validate_python(values)
+            recipe.model_config_for(1)
         except ValidationError as error:
             first = error.errors()[0]
             name = ".".join(map(str, first["loc"]))
@@ -125,10 +127,26 @@ class Recipe:
             raise UserError(f"{source}: {name} = {first['input']!r}: {why}.") from None
         if sum(getattr(recipe, length) is not None for length in LENGTHS) != 1:
             raise UserError(f"{source}: give one of epochs, steps and minutes.")
-        recipe.model_config_for(1)
         if "batch" not in changes:  # validation has made it a plain int
             recipe = replace(recipe, batch=self.batch)
         return recipe if recipe.size == AUTO else replace(recipe, size=str(recipe.input_size))
+
+
+def _with_architecture(changes: dict[str, Any]) -> dict[str, Any]:
+    """The model's fields may also stand beside the recipe's own."""
+    names = {one.name for one in fields(ModelConfig)} - {one.name for one in fields(Recipe)}
+    loose = {name: value for name, value in changes.items() if name in names}
+    rest = {name: value for name, value in changes.items() if name not in names}
+    return _merged({"architecture": loose}, rest)
+
+
+def _merged(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return values | {
+        key: _merged(values[key], value)
+        if isinstance(value, dict) and isinstance(values.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }
 
 
 RECIPES = {

@@ -141,7 +141,7 @@ class RunFolder:
         old, new = flat_settings(before["recipe"]), flat_settings(now["recipe"])
         # An unfinished run may be made longer or shorter, and a finished one longer.
         free = (*LENGTHS, "patience") if not self.finished or _longer(old, new) else ()
-        old = {"backbone": None, "freeze": []} | old  # which runs from before 0.3.0 lack
+        old = {"backbone": None, "freeze": [], "architecture": {}} | old  # older runs lack these
         fixed = [key for key in old if key not in free]
         changes = [f"{k} was {old[k]}, now {new.get(k)}" for k in fixed if old[k] != new.get(k)]
         if before["data"] != now["data"]:
@@ -173,6 +173,10 @@ def _longer(before: dict[str, Any], now: dict[str, Any]) -> bool:
     return any(before[unit] and now[unit] and now[unit] > before[unit] for unit in LENGTHS)
 
 
-def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    flat = dict(settings)
-    return flat | {f"augmentation.{key}": value for key, value in flat.pop("augmentation").items()}
+def flat_settings(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        # Entries may be added to these, so they are compared whole.
+        whole = key in ("architecture", "weights") or not isinstance(value, dict)
+        flat |= {prefix + key: value} if whole else flat_settings(value, f"{prefix}{key}.")
+    return flat

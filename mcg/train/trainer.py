@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mcg.allocator import keep_freed_memory
 from mcg.data.batches import Batch
-from mcg.loss.criterion import TERMS, Divisors, criterion
+from mcg.loss.criterion import Criterion, Divisors
 from mcg.loss.denoising import add_noise, positives
 from mcg.model.rtdetr import RTDETR
 from mcg.runtime.device import has_fast_bfloat16
@@ -20,8 +20,6 @@ from mcg.train.graphs import GraphedStep, Step
 from mcg.train.memory import device_memory, images_that_fit
 from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
-
-FIGURES = (*TERMS, "gradient_norm")
 
 
 class Trainer:
@@ -38,6 +36,7 @@ class Trainer:
     ) -> None:
         """`zero` is a ZeRO stage, for DeepSpeed in place of DDP."""
         self.recipe, self.world = recipe, world
+        self.criterion = Criterion(recipe.loss)
         self.mixed = recipe.precision == "mixed" and has_fast_bfloat16(world.device)
         if world.device.type == "cpu":
             keep_freed_memory()
@@ -64,7 +63,9 @@ class Trainer:
         )
 
     def step(self, batch: Batch, schedule: Tensor) -> Tensor:
-        """Returns this rank's `FIGURES`. A step whose gradient is not finite changes nothing.
+        """Returns this rank's loss terms, as `criterion.names` has them, then the gradient's norm.
+
+        A step whose gradient is not finite changes nothing.
 
         `schedule` holds the rate, and the new weights' share of the average.
         """
@@ -106,7 +107,7 @@ class Trainer:
         images = batch.images()
         with torch.autocast(self.world.device.type, torch.bfloat16, enabled=self.mixed):
             predictions = self.engine.forward(images, denoising.queries)
-        return criterion(predictions, batch.targets, denoising, divisors)
+        return self.criterion(predictions, batch.targets, denoising, divisors)
 
     def state_dict(self) -> dict[str, Tensor]:
         parts = {

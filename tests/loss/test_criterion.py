@@ -5,7 +5,8 @@ from transformers import RTDetrConfig
 from transformers.loss.loss_rt_detr import RTDetrLoss
 
 from mcg.geometry.tensor_boxes import cxcywh_to_xyxy, iou_and_giou
-from mcg.loss.criterion import Divisors, criterion
+from mcg.loss.config import LossConfig
+from mcg.loss.criterion import Criterion, Divisors
 from mcg.loss.denoising import add_noise, positives
 from mcg.loss.matching import match
 from mcg.model.heads import Predictions
@@ -45,7 +46,9 @@ def our_losses(predictions, targets):
     most, budget = targets.counts.max(), targets.noise.shape[1] // 2
     counts = targets.counts.clamp(max=QUERIES), positives(targets.counts, most, budget)
     divisors = Divisors(*torch.stack(counts).sum(1).clamp(min=1))
-    return criterion(predictions, targets, add_noise(targets, most, QUERIES, 10, 0.25), divisors)
+    return Criterion(LossConfig())(
+        predictions, targets, add_noise(targets, most, QUERIES, 10, 0.25), divisors
+    )
 
 
 def test_overlap_is_torchvisions():
@@ -60,7 +63,7 @@ def test_matching_is_transformers():
     targets, predictions = random_targets([0, 1, 17, 50, 120]), random_predictions(5, QUERIES)
     matcher = RTDetrLoss(RTDetrConfig(num_labels=10)).matcher
     for stage, ours in zip(
-        stages(predictions, slice(None)), match(*predictions, targets), strict=True
+        stages(predictions, slice(None)), match(*predictions, targets, LossConfig()), strict=True
     ):
         expected = torch.full_like(ours, -1)
         for image, (queries, objects) in enumerate(matcher(stage, their_targets(targets))):
@@ -71,7 +74,10 @@ def test_matching_is_transformers():
 def test_matching_in_half_precision_is_that_of_float32():
     targets, (logits, cxcywh) = random_targets([20, 40]), random_predictions(2, QUERIES)
     extreme = (logits * 15).clamp(-30, 30).half()
-    assert torch.equal(match(extreme, cxcywh, targets), match(extreme.float(), cxcywh, targets))
+    assert torch.equal(
+        match(extreme, cxcywh, targets, LossConfig()),
+        match(extreme.float(), cxcywh, targets, LossConfig()),
+    )
 
 
 @pytest.mark.parametrize("counts", [[3, 0, 41], [20, 20]])

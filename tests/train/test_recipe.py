@@ -54,3 +54,27 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
     (tmp_path / "bad.yaml").write_text(text)
     with pytest.raises(UserError, match=f"bad.yaml: .*{message}"):
         load_recipe(tmp_path / "bad.yaml")
+
+
+def test_a_recipe_sets_the_models_fields_and_the_loss(tmp_path):
+    (tmp_path / "r.yaml").write_text(
+        "context_dilation: 3\narchitecture: {decoder_layers: 2}\nloss: {weights: {l1: 1}}"
+    )
+    recipe = load_recipe(tmp_path / "r.yaml")
+    config = recipe.model_config_for(4)
+    assert (config.context_dilation, config.decoder_layers, config.classes) == (3, 2, 4)
+    assert recipe.loss.weights == {"class": 1, "l1": 1, "giou": 2}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"architecture": {"dilation": 3}}, "dilation = 3: no such setting"),
+        ({"context_dilation": 0}, "context_dilation = 0"),
+        ({"width": 100}, "multiple of 16"),
+        ({"loss": {"weights": {"l1": -1}}}, "loss.weights.l1 = -1"),
+    ],
+)
+def test_bad_model_fields_and_loss_weights_are_named(changes, message):
+    with pytest.raises(UserError, match=message):
+        load_recipe(**changes)
