@@ -12,6 +12,8 @@ from mcg.data.batches import Targets
 from mcg.errors import UserError
 from mcg.loss.config import LossConfig
 
+SIZE_FLOOR = 0.01  # of the input, since the labels of a few pixels are themselves inexact
+
 
 class Matches(NamedTuple):
     """Every stage's queries, the denoising ones included, beside the objects they must find."""
@@ -44,18 +46,32 @@ def varifocal(matches: Matches) -> Tensor:
     is_true = matches.true_labels[..., None] == torch.arange(logits.shape[3], device=logits.device)
     quality = matches.iou.detach()[..., None] * is_true
     weight = quality.where(is_true, config.alpha * logits.detach().sigmoid() ** config.gamma)
-    return F.binary_cross_entropy_with_logits(logits, quality, weight, reduction="none").sum(3)
+    losses = F.binary_cross_entropy_with_logits(logits, quality, weight, reduction="none").sum(3)
+    return losses * (matches.found | ~_in_ignored(matches)) if config.skip_ignored else losses
+
+
+def _in_ignored(matches: Matches) -> Tensor:
+    centres, regions = matches.cxcywh[..., None, :2], matches.targets.ignored[:, None]
+    return ((regions[..., :2] < centres) & (centres < regions[..., 2:])).all(4).any(3)
 
 
 def l1(matches: Matches) -> Tensor:
     return (matches.cxcywh - matches.true_cxcywh).abs().sum(3) * matches.found
 
 
+def relative_l1(matches: Matches) -> Tensor:
+    """L1 as a fraction of the object's size, so that a small object counts as much as a large one.
+
+    The logarithm keeps a far-off match of a tiny object from taking over the gradient.
+    """
+    return (l1(matches) / (matches.true_cxcywh[..., 2:].sum(3) + SIZE_FLOOR)).log1p()
+
+
 def giou(matches: Matches) -> Tensor:
     return (1 - matches.giou) * matches.found
 
 
-TERMS: dict[str, Term] = {"class": varifocal, "l1": l1, "giou": giou}
+TERMS: dict[str, Term] = {"class": varifocal, "l1": l1, "relative_l1": relative_l1, "giou": giou}
 
 
 def find_term(name: str) -> Term:

@@ -44,7 +44,8 @@ def test_a_run_keeps_the_size_that_it_chose(cli, run, monkeypatch):
 
 
 def test_an_earlier_releases_run_keeps_its_augmentation_on_every_resume():
-    stored = {"size": "640", "queries": None, "augmentation": {"mosaic": 0.0, "mixup": 0.0}}
+    stored = {"model": "mcg", "size": "640", "queries": None, "batch": 16}
+    stored["augmentation"] = {"mosaic": 0.0, "mixup": 0.0}
     for _ in range(2):
         recipe = continued(load_recipe(), stored)
         assert (recipe.size, recipe.queries) == ("640", None)
