@@ -19,8 +19,10 @@ EDGE = 0.02  # a box within this share of a tile's side from a seam may be cut b
 SAME = 0.5  # the IoU from which two boxes agree
 WITHIN_VIEW = 0.7  # the IoU above which two boxes of one view and class are copies
 TRUSTED = 0.5  # a box with less than this share of its object's best score does not shape it
+_AT_ONCE = 2**19  # about the pairs, of views or of boxes, that are compared in one step
 
 Floats = NDArray[np.floating]
+Ints = NDArray[np.int64]
 
 
 class Seen(NamedTuple):
@@ -50,10 +52,7 @@ def merge(tiles: Sequence[Seen], whole: Seen) -> Detections:
         sliver = _cut(tile, whole.window) & (_sides(tile.found.xyxy) < 0.75 * overlap)
         views.append(Seen(tile.window, tile.found[~sliver.any(1)]))
     views = [Seen(window, distinct(found, WITHIN_VIEW)) for window, found in views]
-    xyxy, scores, labels = (
-        np.concatenate([getattr(view.found, field) for view in views])
-        for field in ("xyxy", "scores", "labels")
-    )
+    xyxy, scores, labels = _columns(views)
     cut = np.concatenate([_cut(view, whole.window).any(1) for view in views])
     coarse = np.arange(len(scores)) < len(views[0].found)
 
@@ -99,23 +98,52 @@ def _objects(views: Sequence[Seen]) -> NDArray[np.int64]:
 
 def _links(views: Sequence[Seen]) -> Iterator[tuple[float, int, int]]:
     """The strength and the two numbers of each pair of boxes that agree."""
-    starts = np.cumsum([0, *(len(view.found) for view in views)])
+    xyxy, scores, labels = _columns(views)
+    counts = np.array([len(view.found) for view in views])
     windows = np.array([view.window for view in views])
-    for i, view in enumerate(views):
-        shared = _within(windows[:i], view.window)
-        for j in np.flatnonzero(_areas(shared)).tolist():
-            ours, theirs = view.found, views[j].found
-            a, b = _within(ours.xyxy, shared[j]), _within(theirs.xyxy, shared[j])
-            rows, columns = np.flatnonzero(_areas(a)), np.flatnonzero(_areas(b))
-            a, b = a[rows, None], b[None, columns]
-            both = _areas(_within(a, b))
-            iou = both / (_areas(a) + _areas(b) - both)
-            pairs = np.nonzero(iou >= SAME)
-            rows, columns = rows[pairs[0]], columns[pairs[1]]
-            # Views may disagree on a class, above all where one sees only a piece.
-            kinship = np.where(ours.labels[rows] == theirs.labels[columns], 1, 0.5)
-            strength = iou[pairs] * ours.scores[rows] * theirs.scores[columns] * kinship
-            yield from zip(strength.tolist(), starts[i] + rows, starts[j] + columns, strict=True)
+    starts, (left, top, right, bottom) = counts.cumsum() - counts, windows.T
+    # A map has thousands of views with a few boxes each, so many are taken at once.
+    step = max(1, _AT_ONCE // (len(views) + int(counts.max()) ** 2))
+    for first in range(0, len(views), step):
+        these = slice(first, first + step), None
+        meet = (left[these] < right) & (right[these] > left)
+        meet &= (top[these] < bottom) & (bottom[these] > top)
+        later, earlier = np.nonzero(np.tril(meet, first - 1))
+        shared = _within(windows[earlier], windows[later + first])
+        sides = []
+        for view in later + first, earlier:  # their boxes' parts in each shared area
+            area, boxes = _ranges(starts[view], counts[view])
+            parts = _within(xyxy[boxes], shared[area])
+            there = _areas(parts) > 0
+            sides.append((area[there], boxes[there], parts[there]))
+        (area, ours, a), (their_area, theirs, b) = sides
+        sizes = np.bincount(their_area, minlength=len(shared))
+        rows, columns = _ranges((sizes.cumsum() - sizes)[area], sizes[area])
+        for low, high in (0, 2), (1, 3):  # few boxes touch, and edges are cheap to compare
+            touch = a[:, low].take(rows) < b[:, high].take(columns)
+            touch = np.flatnonzero(touch & (a[:, high].take(rows) > b[:, low].take(columns)))
+            rows, columns = rows[touch], columns[touch]
+        a, b, ours, theirs = a[rows], b[columns], ours[rows], theirs[columns]
+        both = _areas(_within(a, b))
+        iou = both / (_areas(a) + _areas(b) - both)
+        # Views may disagree on a class, above all where one sees only a piece.
+        kinship = np.where(labels[ours] == labels[theirs], 1, 0.5)
+        links = iou * scores[ours] * scores[theirs] * kinship, ours, theirs
+        yield from zip(*(column[iou >= SAME].tolist() for column in links), strict=True)
+
+
+def _ranges(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """All the ranges end to end: which one each value is from, and the values."""
+    owners = np.arange(len(starts)).repeat(lengths)
+    return owners, np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners]
+
+
+def _columns(views: Sequence[Seen]) -> tuple[Floats, Floats, Ints]:
+    xyxy, scores, labels = (
+        np.concatenate([getattr(view.found, field) for view in views])
+        for field in ("xyxy", "scores", "labels")
+    )
+    return xyxy, scores, labels
 
 
 def _cut(view: Seen, frame: Floats) -> NDArray[np.bool_]:
