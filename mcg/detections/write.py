@@ -33,28 +33,31 @@ def write_results(folder: Path, format: Format, items: Iterable[Item]) -> None:
     `classes.txt` names them; the other formats carry the class ids of the training data. Wrap the
     call in `mcg.files.atomic_folder` to have all the text files or none.
     """
+    seen: set[PurePath] = set()
     with results_writer(folder, format) as write:
         for item in items:
+            if (name := PurePath(item[0])) in seen:
+                raise UserError(f"{name}: two images have this name. Rename one of them.")
+            seen.add(name)
             write(item)
 
 
 @contextmanager
 def results_writer(folder: Path, format: Format) -> Iterator[Callable[[Item], None]]:
-    """As `write_results`, but it yields a function that takes each item."""
+    """As `write_results`, but it yields a function that takes items, whose names must differ."""
     folder.mkdir(parents=True, exist_ok=True)
-    seen: set[PurePath] = set()
+    unnamed = format == "yolo"
 
     def checked(item: Item) -> None:
+        nonlocal unnamed
         name, _, found = item
         if (path := PurePath(name)).is_absolute() or ".." in path.parts:
             raise UserError(f"{name}: an image's name must stay inside the results folder.")
-        if path in seen:
-            raise UserError(f"{name}: two images have this name. Rename one of them.")
         if format == "yolo" and f"{name}.txt".lower() == NAMES_FILE:
             raise UserError(f"{name}: {NAMES_FILE} holds the class names. Rename this image.")
-        if format == "yolo" and not seen:
+        if unnamed:
             write_names(folder / NAMES_FILE, found.classes)
-        seen.add(path)
+            unnamed = False
         write(item)
 
     def text(item: Item) -> None:

@@ -67,6 +67,8 @@ class Job:
         timed, tracking = bool(self.videos), plan.video.track
         self.counts = Counts(folder, files, classes, timed, tracking, self.lines, self.zones)
         self.labels = plan.as_labels and LABEL_WRITERS[plan.as_labels](folder, classes)
+        if self.labels:
+            files.callback(self.labels.close)
         columns = [
             *PHOTO_COLUMNS * bool(self.photos),
             *MAP_COLUMNS * bool(self.rasters),
@@ -107,8 +109,6 @@ class Job:
         for name, source in self.videos.items():
             with self._skipped_if_damaged():
                 self._video(name, source)
-        if self.labels:
-            self.labels.close()
         self.summary.counts = {what: dict(row) for what, row in self.counts.totals.items()}
 
     def _photos(self, write: Callable[[Item], None]) -> None:

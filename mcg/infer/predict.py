@@ -15,6 +15,7 @@ from mcg.infer.inputs import Stream, find_sources
 from mcg.infer.plan import OutputFormat, Plan
 from mcg.infer.summary import Interrupted, Summary
 from mcg.infer.video.options import RECONNECT, VideoOptions
+from mcg.runtime.console import notice
 from mcg.runtime.interrupt import stop_requests
 
 if TYPE_CHECKING:
@@ -88,14 +89,21 @@ def predict(
 
     detector = detector if isinstance(detector, Detector) else Detector.load(detector)
     summary = Summary(Path(out).expanduser())
-    with (
-        stop_requests() as stop,
-        atomic_folder(summary.out, data=bool(as_labels)) as folder,
-        ExitStack() as files,
-    ):
-        Job(detector, plan, folder, files, stop, summary).run()
+    failure = None
+    with stop_requests() as stop, atomic_folder(summary.out, data=bool(as_labels)) as folder:
+        try:
+            with ExitStack() as files:
+                Job(detector, plan, folder, files, stop, summary).run()
+        except Exception as error:
+            # Files can be read again, but what a stream showed is gone.
+            if not (summary.frames and any(isinstance(s, Stream) for s in plan.sources.values())):
+                raise
+            failure = error
         if not (summary.images or summary.frames):
             raise KeyboardInterrupt if stop.is_set() else UserError("no file could be read.")
+    if failure:
+        notice(f"The results so far are in {summary.out}.")
+        raise failure
     if stop.is_set():
         raise Interrupted(summary)
     return summary

@@ -1,9 +1,10 @@
 """Ending a long job early without losing its work."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 @contextmanager
@@ -22,6 +23,8 @@ def stop_requests() -> Iterator[threading.Event]:
     def request(*_: object) -> None:
         restore()
         stop.set()
+        with suppress(OSError):  # written directly, as the signal may have come during a print
+            os.write(2, b"\nFinishing the files. A second Ctrl-C discards them.\n")
 
     for kind in taken:
         signal.signal(kind, request)

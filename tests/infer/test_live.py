@@ -107,3 +107,13 @@ def test_ctrl_c_keeps_the_results_and_a_playable_video(cli, exact, tmp_path, mon
     assert 10 <= done < 100 and f"{done} frames" in text
     results = json.loads((out / "frames/results.json").read_text())
     assert len(results) == len(read_table(out / "counts.csv")) == done
+
+
+def test_a_failure_keeps_what_a_stream_has_shown(tmp_path):
+    detector = exact_detector(native=True)
+    runner = detector.runner
+    detector.runner = lambda pixels: runner(pixels) if len(runner.batches) < 3 else 1 / 0
+    with camera("http", moving(range(6))) as url, pytest.raises(ZeroDivisionError):
+        mcg.predict(detector, url, tmp_path / "out", reconnect=0)
+    assert len(played(tmp_path / "out/video.mp4")) == 3
+    assert read_table(tmp_path / "out/totals.csv")[0]["orange"] == 3
