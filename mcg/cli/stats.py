@@ -7,11 +7,19 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from mcg.errors import UserError
-from mcg.runtime.console import notice
+from mcg.files import check_writable
+from mcg.runtime.console import notice, printable
 
 
 def run(
-    data: str, /, json: bool = False, out: Path | None = None, size: int = 640, queries: int = 300
+    data: str,
+    /,
+    json: bool = False,
+    out: Path | None = None,
+    size: int = 640,
+    queries: int = 300,
+    classes: str | None = None,
+    bands: str | None = None,
 ) -> None:
     """Show what a data set holds and what is wrong with it.
 
@@ -21,6 +29,8 @@ def run(
         out: A folder for plots and sheets of labelled samples.
         size: The training size: objects are measured with their image's long side at this.
         queries: The most objects that the model can find in one image.
+        classes: Keep, drop, merge or rename classes: car,van or van=car,* or a file.
+        bands: The bands to take from multi-band TIFFs, counted from 1, such as 4,3,2.
     """
     from mcg.data.dataset import open_dataset
     from mcg.data.shards.store import shown
@@ -28,17 +38,20 @@ def run(
 
     if min(size, queries) < 1:
         raise UserError("--size and --queries must be 1 or more.")
-    stats = measure(open_dataset(data), size, queries)
+    if out:
+        check_writable(out)
+    dataset = open_dataset(data, classes=classes, bands=bands)
+    stats = measure(dataset.with_pixel_range(), size, queries)
     report = stats.to_json()
     if json:
         print(dumps(report))
     else:
-        print(f"{shown(data)} ({report['format']})")
+        print(printable(f"{shown(data)} ({report['format']})"))
         Console(markup=False, emoji=False, highlight=False).print(_table(report, TINY))
         lines = [
             line for name, split in stats.splits.items() for line in split.problems.lines(name)
         ]
-        print("\n".join(lines) or "No problems found.")
+        print(printable("\n".join(lines)) or "No problems found.")
     if out:
         from mcg.data.stats_pictures import save_pictures
 
@@ -69,7 +82,9 @@ def _table(report: dict[str, Any], tiny: int) -> Table:
         table.add_row(title, *(_cell(split[key]) for split in splits.values()))
     table.add_section()
     for name in next(iter(splits.values()))["classes"]:
-        table.add_row(name, *(_cell(split["classes"][name]) for split in splits.values()))
+        table.add_row(
+            printable(name), *(_cell(split["classes"][name]) for split in splits.values())
+        )
     return table
 
 

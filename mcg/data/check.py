@@ -1,13 +1,14 @@
-"""A pass over all samples that names every faulty one, so that one round of mending is enough."""
+"""A pass over all samples that names every faulty one, so that one round of fixes is enough."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from mcg.data.formats.base import RawSplit
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.data.split import Split
+from mcg.data.views import unchanged
 from mcg.errors import UserError
 from mcg.images.decode import load_image
 from mcg.runtime.parallel import parallel_map
@@ -15,13 +16,16 @@ from mcg.runtime.parallel import parallel_map
 T = TypeVar("T")
 
 MOST_FAULTS = 100  # so many have one cause, which the first of them shows
+_SYSTEMATIC = 10  # faulty files for each sound one, from which the fault is in no single file
+_PARTICULARS = re.compile(r"^.*?: |'.*?'|\S*/\S*|-?\d[\d.e+-]*")
 
 
 class Faults:
     """What was refused in the splits read so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, hint: str = "") -> None:
         self.messages: set[str] = set()
+        self.hint, self.sound = hint, 0
 
     def read(
         self, split: Split, positions: Sequence[int], work: Callable[[Sample], T], found: Problems
@@ -31,12 +35,13 @@ class Faults:
             yield from parallel_map(work, split.select(positions, found))
             return
 
-        def attempt(position: int) -> tuple[T, Problems] | UserError:
+        def attempt(position: int) -> tuple[T, Problems, bool] | UserError:
             problems = Problems()
             try:
-                return work(split.read(position, problems)), problems
+                sample = split.read(position, problems)
+                return work(sample), problems, len(sample.labels) > 0
             except UserError as error:
-                if not isinstance(split, RawSplit):
+                if not isinstance(unchanged(split), RawSplit):
                     raise
                 return error
 
@@ -47,16 +52,23 @@ class Faults:
                     self.stop_if_any()
             else:
                 found.update(outcome[1])
+                self.sound += outcome[2]
                 yield outcome[0]
 
     def stop_if_any(self) -> None:
         lines = sorted(self.messages)
-        if len(lines) > 1:
-            more = " or more" if len(lines) == MOST_FAULTS else ""
-            lines.insert(0, f"{len(lines)}{more} files need mending:")
+        more = " or more" if len(lines) == MOST_FAULTS else ""
+        causes = {_PARTICULARS.sub("", line) for line in lines}
+        alike = len(causes) == 1 and "cannot be decoded" not in lines[0]
+        if alike and len(lines) > max(3, _SYSTEMATIC * self.sound):
+            count = f"{len(lines)}{more} files fail alike"
+            lines = [f"{count}, so they are in a form that is not read. The first:", lines[0]]
+        elif len(lines) > 1:
+            lines.insert(0, f"{len(lines)}{more} files need fixing:")
         if lines:
-            raise UserError("\n".join(lines))
+            raise UserError("\n".join(lines) + self.hint)
 
 
-def check_image(source: Path | bytes, name: str) -> None:
-    load_image(source, name, at_least=(1, 1))  # the smallest decoding still reads every byte
+def check_image(sample: Sample) -> None:
+    # The smallest decoding still reads every byte.
+    load_image(sample.image, sample.place, (1, 1), sample.pixel_rule)

@@ -3,22 +3,31 @@
 import copy
 import hashlib
 import os
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-from mcg.data.formats import coco, rasters, visdrone, voc, yolo
-from mcg.data.formats.base import FoundDataset
-from mcg.data.formats.layout import Tree, split_name
-from mcg.data.formats.yolo_config import YAML_SUFFIXES
+from numpy.typing import NDArray
+
+from mcg.data.formats.base import FoundDataset, hinting
+from mcg.data.formats.find import FORMATS, find_labels
+from mcg.data.formats.split_names import split_name
+from mcg.data.relabel import Relabel
+from mcg.data.sample import Sample
 from mcg.data.shards import plain
 from mcg.data.shards.find import Shards, packed_in, shards_at, tars_in
-from mcg.data.shards.format import INDEX, encode_labels
-from mcg.data.shards.store import FolderStore, is_url
+from mcg.data.shards.format import encode_labels
+from mcg.data.shards.store import is_url
 from mcg.data.split import UNNAMED, Split
+from mcg.data.views import Changed
+from mcg.detections.class_map import ClassesLike, ClassMap
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
-from mcg.images.pixel_rule import AS_IT_IS
+from mcg.images.decode import load_deep
+from mcg.images.pixel_rule import AS_IT_IS, PixelRule
 from mcg.runtime.console import notice
 
 __all__ = ["Dataset", "Split", "open_dataset"]
@@ -29,11 +38,18 @@ _FIRST = ("train", "val")
 class Dataset:
     """Classes and named splits. Labels are read when a split is used."""
 
-    def __init__(self, path: Path | str, found: FoundDataset) -> None:
+    def __init__(
+        self,
+        path: Path | str,
+        found: FoundDataset,
+        class_map: ClassMap | None = None,
+        pixel_rule: PixelRule = AS_IT_IS,
+        stored_fingerprint: str | None = None,
+    ) -> None:
         """`path` is a string only for a URL, which it names without its credentials."""
-        self.path, self.format, self._classes = path, found.format, found.classes
-        order = sorted(found.splits, key=lambda name: (name not in _FIRST, name))
-        self.splits: Mapping[str, Split] = {name: found.splits[name] for name in order}
+        self.path, self.format, self.hint, self._found = path, found.format, found.hint, found
+        self.class_map, self.pixel_rule = class_map, pixel_rule
+        self._stored_fingerprint = stored_fingerprint
 
     @property
     def packed(self) -> bool:
@@ -42,7 +58,34 @@ class Dataset:
 
     @property
     def classes(self) -> Classes:
-        return self._classes if isinstance(self._classes, Classes) else self._classes.classes
+        return self._relabel.classes
+
+    @property
+    def listed_classes(self) -> Classes:
+        """As its files list them: before `--classes`, and with any that mean "do not count"."""
+        with hinting(self.hint):
+            classes = self._found.classes
+            return classes if isinstance(classes, Classes) else classes.classes
+
+    @cached_property
+    def splits(self) -> Mapping[str, Split]:
+        names = sorted(self._found.splits, key=lambda name: (name not in _FIRST, name))
+        splits = {name: self._found.splits[name] for name in names}
+        relabel = self._relabel if self._relabel.changes_labels else None
+        if relabel is None and self.pixel_rule == AS_IT_IS:
+            return splits
+        change = partial(_changed, relabel, self.pixel_rule)
+        return {name: Changed(split, change) for name, split in splits.items()}
+
+    @cached_property
+    def _relabel(self) -> Relabel:
+        listed = self.listed_classes
+        # Packing has settled the classes of shards, and runs rely on them.
+        relabel = Relabel.keeping(listed) if self.format == "shards" else Relabel.standard(listed)
+        relabel = relabel.then(self.class_map) if self.class_map else relabel
+        for line in relabel.summary(listed):
+            notice(line)
+        return relabel
 
     @cached_property
     def fingerprint(self) -> str:
@@ -51,6 +94,8 @@ class Dataset:
         Shards record theirs, which covers every byte. Loose files get one from their labels and
         the lengths of their images.
         """
+        if self._stored_fingerprint:
+            return self._stored_fingerprint
         digest = hashlib.sha256(repr(self.classes).encode())
         for name, split in self.splits.items():
             digest.update(name.encode())
@@ -59,8 +104,25 @@ class Dataset:
                     length = image.stat().st_size if image.exists() else 0
                 else:
                     length = len(image)
+                # Without what 0.2.0 did not read, since its runs have recorded the result.
+                sample = replace(sample, always_ignored=False, others_xyxy=sample.xyxy[:0])
                 digest.update(encode_labels(sample) + str(length).encode())
         return digest.hexdigest()
+
+    def with_pixel_range(self) -> "Dataset":
+        """With one range for its 16-bit or floating-point images, fitted to the training ones."""
+        stored = self._found.pixel_rule
+        if self.pixel_rule.low is not None or self.pixel_rule == stored:
+            return self
+        split = self.splits.get("train") or next(iter(self.splits.values()))
+        rule = self.pixel_rule.fitted(_deep_images(split, self.pixel_rule))
+        return self if rule == self.pixel_rule else self.with_pixel_rule(rule)
+
+    def with_pixel_rule(self, rule: PixelRule) -> "Dataset":
+        changed = copy.copy(self)
+        changed.pixel_rule = rule
+        vars(changed).pop("splits", None)
+        return changed
 
     def split(self, name: str) -> Split:
         """The split called `name`. A lone split that is not for training also answers to "val"."""
@@ -74,11 +136,9 @@ class Dataset:
         only, *others = self.splits.values()
         if others or not (wanted == "val" or only.name == UNNAMED):
             raise UserError(f"{self.path}: no split {name!r}. It has: {', '.join(self.splits)}.")
-        # Shards lack a val only where one image was all there was to train on and to score.
         if only.name.startswith("train") and not self.packed:
             raise UserError(
-                f"{self.path}: holds training images only. A run keeps those that it held out in "
-                f"RUN/shards: give that as --data, or give --split {only.name} to score these."
+                f"{self.path}: holds training images only. Give --split {only.name} to score them."
             )
         if only.name != UNNAMED:
             notice(f"{self.path} holds only the split {only.name}; using that.")
@@ -93,48 +153,75 @@ class Dataset:
         return divided
 
 
-def open_dataset(path: Path | str, cache: Path | None = None) -> Dataset:
-    """Open a folder, pattern or URL of shards, a root that holds splits, or one split.
+def open_dataset(
+    path: Path | str,
+    cache: Path | None = None,
+    *,
+    classes: ClassesLike | None = None,
+    bands: str | Sequence[int] | None = None,
+) -> Dataset:
+    """Open a data set in any format that mcg reads.
 
-    Shards from a URL are kept under `cache`, if it is given.
+    Args:
+        path: A folder, pattern or URL of shards, a root that holds splits, or one split.
+        cache: A folder in which to keep shards from a URL.
+        classes: The classes to keep, drop, merge or rename, in any form that `--classes` takes.
+        bands: The bands to take from multi-band images, counted from 1.
     """
+    class_map = None if classes is None else ClassMap.parse(classes)
+    dataset = open_unchecked(path, cache, class_map, bands)
+    if class_map:
+        class_map.check(dataset.listed_classes)
+    return dataset
+
+
+def open_unchecked(
+    path: Path | str,
+    cache: Path | None,
+    class_map: ClassMap | None,
+    bands: str | Sequence[int] | None,
+) -> Dataset:
+    """As `open_dataset`, for a `class_map` that may name a detector's classes too."""
+    path, found, fingerprint = _find(path, cache, PixelRule.of_bands(bands))
+    rule = found.pixel_rule or AS_IT_IS
+    if bands is not None and rule.with_bands(bands) != rule:
+        rule = PixelRule.of_bands(bands)
+    return Dataset(path, found, class_map, rule, fingerprint)
+
+
+def _find(
+    path: Path | str, cache: Path | None, rule: PixelRule
+) -> Shards | tuple[Path, FoundDataset, None]:
     if is_url(path):
-        return _of_shards(shards_at(str(path), cache))
+        return shards_at(str(path), cache)
     # Not resolved: a link's own name may be what says which split it is.
     path = Path(os.path.normpath(Path(path).expanduser().absolute()))
     if shards := packed_in(path) or (not path.is_dir() and tars_in(path)):
-        return _of_shards(shards)
+        return shards
     if not path.exists():
         raise UserError(f"{path}: no such file or folder.")
-    if found := _find_labels(path):
-        return Dataset(path, found)
+    if found := find_labels(path, rule):
+        return path, found, None
     # Last, since the archive that a data set came in may lie beside it.
     if shards := tars_in(path):
-        return _of_shards(shards)
+        return shards
     raise UserError(
         f"{path}: found no images with labels. Name a folder of shards, or an unpacked data "
-        "set: VisDrone (images/ and annotations/), COCO JSON, YOLO (data.yaml, or images/ "
-        "and labels/), Pascal VOC XML, or GeoTIFFs with GeoJSON or GeoPackage labels."
+        f"set: {FORMATS}."
     )
 
 
-def _find_labels(path: Path) -> FoundDataset | None:
-    found = None
-    if path.is_dir():
-        tree = Tree(path)
-        if any(file.endswith("-000000.idx") and "/" not in file for file in tree.files):
-            raise FolderStore(path).damaged(INDEX, "is missing or empty")
-        # Where a folder holds a conversion beside the original, the richer format comes first.
-        readers = (visdrone.find, yolo.find_configured, coco.find, voc.find, yolo.find)
-        found = next(filter(None, (find(tree) for find in readers)), None)
-    elif path.suffix.lower() == ".json":
-        found = coco.find_file(path)
-    elif path.suffix.lower() in YAML_SUFFIXES:
-        found = yolo.find_file(path) or yolo.find(Tree(path.parent))
-    return found or rasters.find(path, AS_IT_IS)
+def _changed(relabel: Relabel | None, rule: PixelRule, sample: Sample) -> Sample:
+    return replace(relabel(sample) if relabel else sample, pixel_rule=rule)
 
 
-def _of_shards(shards: Shards) -> Dataset:
-    dataset = Dataset(shards.path, shards.found)
-    dataset.fingerprint = shards.fingerprint
-    return dataset
+def _deep_images(split: Split, rule: PixelRule) -> Iterator[NDArray[Any]]:
+    """Some from all over the split, if a first look finds any."""
+
+    def among(count: int) -> Iterator[NDArray[Any]]:
+        with suppress(UserError):  # reading them all goes on to name it
+            for sample in split.examples(count):
+                if (pixels := load_deep(sample.image, sample.place, rule)) is not None:
+                    yield pixels
+
+    return iter(()) if next(among(8), None) is None else among(64)

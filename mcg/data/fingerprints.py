@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.data.split import Split
 from mcg.errors import UserError
@@ -18,6 +18,13 @@ from mcg.images.decode import image_size
 from mcg.runtime.parallel import parallel_map
 
 _METADATA = re.compile(rb"\xff[\xe0-\xef\xfe]")  # a JPEG's APP and comment segments
+
+
+class History(NamedTuple):
+    """The fingerprints of the images that a model and its ancestors have met."""
+
+    trained: NDArray[np.uint64] = np.zeros(0, np.uint64)
+    held_out: NDArray[np.uint64] = np.zeros(0, np.uint64)
 
 
 def fingerprint(sample: Sample) -> int:
@@ -38,14 +45,17 @@ def fingerprints(split: Split) -> NDArray[np.uint64]:
     """One for each sample. Unless shards have stored them, this reads every image."""
     if (stored := split.stored_fingerprints()) is not None:
         return stored
-    found = parallel_map(lambda at: fingerprint(split.read(at, Problems())), range(len(split)))
+    found = parallel_map(fingerprint, split.stream(range(len(split))))
     return np.fromiter(found, np.uint64, len(split))
 
 
-def seen(samples: Iterable[Sample], trained_on: NDArray[np.uint64]) -> NDArray[np.bool_]:
+def seen(samples: Iterable[Sample], known: NDArray[np.uint64]) -> NDArray[np.bool_]:
     """Which samples are among the fingerprints."""
+    if not len(known):
+        return np.zeros(sum(1 for _ in samples), bool)
     pairs = parallel_map(lambda sample: (fingerprint(sample), _by_labels(sample)), samples)
-    return np.isin(np.array(list(pairs), np.uint64).reshape(-1, 2), trained_on).any(1)
+    found = np.isin(np.array(list(pairs), np.uint64), known).reshape(-1, 2)
+    return found[:, 0] | found[:, 1]
 
 
 def encode(known: NDArray[np.uint64]) -> str:

@@ -5,14 +5,14 @@ tell which images belong together: they begin alike, and sort next to each other
 """
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
-SHARE = 0.1
+FRACTION = 0.1
 _MOST_RUNS = 5  # more would span more of the data, but each has two ends that touch train
 _SHORTEST_RUN = 20  # images
-_COMMON = 0.05  # val must show a class that this share of the images do
+_COMMON = 0.05  # val must show a class that this fraction of the images do
 _BACKGROUND = -1  # stands for the class of an image without objects
 
 _Key = tuple[str, ...]
@@ -34,11 +34,34 @@ def hold_out(names: Sequence[str], classes: Sequence[set[int]]) -> set[int]:
     return {position for position, key in enumerate(keys) if key in held}
 
 
+def hold_out_whole(
+    sequences: Sequence[str], classes: Sequence[set[int]], barred: Collection[str] = ()
+) -> set[str]:
+    """Of the sequences that each image is known to be in, those that hold about a tenth."""
+    shows: dict[str, Counter[int]] = defaultdict(Counter)
+    for sequence, present in zip(sequences, classes, strict=True):
+        shows[sequence].update(present)
+    sizes, counts = Counter(sequences), sum(shows.values(), Counter[int]())
+    free = sorted(set(sizes).difference(barred), key=lambda one: (sizes[one], one))
+    held, taken, images = set[str](), Counter[int](), 0
+
+    def fits(one: str) -> bool:
+        return all(2 * (taken[label] + more) <= counts[label] for label, more in shows[one].items())
+
+    # The short ones first, since more sequences say more. The longest is always trained on.
+    for one in free[:-1]:
+        if fits(one) and (not held or images + sizes[one] / 2 <= FRACTION * len(sequences)):
+            held.add(one)
+            taken.update(shows[one])
+            images += sizes[one]
+    return held or set(free[:-1][:1])
+
+
 def _runs(shows: _Shows) -> set[_Key]:
     """A few runs of neighbours, spread over them all. Half of each class's images stay behind."""
     if len(shows) < 2:
         return set()
-    wanted, counts = max(1, round(SHARE * len(shows))), _counts(shows, shows)
+    wanted, counts = max(1, round(FRACTION * len(shows))), _counts(shows, shows)
     sequences = list(_sequences(list(shows), longest=1.5 * wanted))
     runs = min(max(1, wanted // _SHORTEST_RUN), _MOST_RUNS)
     held, taken = set[_Key](), Counter[int]()

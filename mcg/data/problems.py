@@ -16,12 +16,15 @@ class Problem(Enum):
     OUTSIDE_BOX = "boxes wholly outside their image, left out"
     PARTLY_OUTSIDE_BOX = "boxes partly outside their image, kept"
     DUPLICATE_BOX = "repeats of a box and its class, kept"
-    OTHERS_BOX = "boxes of VisDrone's category 11 (others), left out"
+    OTHERS_BOX = "boxes of VisDrone's category 11 (others), neither trained on nor scored"
+    FLAGGED_BOX = "boxes marked as difficult or to be ignored, kept as ignored regions"
+    ROTATED_BOX = "rotated boxes, kept as the upright boxes around them"
     ORPHAN_BOX = "boxes of an image that the file does not list, left out"
     MISSING_IMAGE = "labelled or listed images that are missing, left out"
     LABELS_ONLY = "images known by their labels alone, good for scoring results only"
     UNLABELLED_IMAGE = "images without labels, left out"
     BACKGROUND_IMAGE = "images without a label file, kept as background"
+    TRAINING_IMAGE = "images that are in train too, not scored"
     TURNED_LABELS = "images labelled before their EXIF rotation, boxes turned upright"
 
 

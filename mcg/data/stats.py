@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mcg.data.check import Faults, check_image
 from mcg.data.dataset import Dataset
+from mcg.data.fingerprints import fingerprint
 from mcg.data.problems import Problem, Problems
 from mcg.data.sample import Sample
 from mcg.data.split import Split
@@ -26,6 +27,8 @@ class SplitStats:
     ignored_regions: int
     crowd_boxes: int
     problems: Problems
+    names: list[str]  # (images,)
+    fingerprints: NDArray[np.uint64]  # (images,)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class Stats:
             "queries": self.queries,
             "splits": {name: self._summary(split) for name, split in self.splits.items()},
         }
+
+    def also_in_train(self, split: SplitStats) -> int:
+        """How many of another split's images have the content of a training image."""
+        train = self.splits.get("train", split)
+        return 0 if train is split else int(np.isin(split.fingerprints, train.fingerprints).sum())
 
     def _summary(self, split: SplitStats) -> dict[str, Any]:
         boxes, pixels = int(split.objects.sum()), split.image_sizes.prod(1)
@@ -62,16 +70,22 @@ class Stats:
             "most_objects": int(split.objects.max()),
             "images_over_queries": int((split.objects > self.queries).sum()),
             "recall_ceiling_percent": _percent(split.objects.clip(0, self.queries).sum(), boxes),
+            "images_also_in_train": self.also_in_train(split),
             "problems": split.problems.to_json(),
         }
 
 
 def measure(dataset: Dataset, size: int = 640, queries: int = 300) -> Stats:
     """Read every label and check every image, so that whatever passes here also packs."""
-    classes, faults = len(dataset.classes), Faults()
+    classes, faults = len(dataset.classes), Faults(dataset.hint)
     splits = {name: _measure(one, classes, size, faults) for name, one in dataset.splits.items()}
     faults.stop_if_any()
-    return Stats(dataset, size, queries, splits)
+    stats = Stats(dataset, size, queries, splits)
+    for split in splits.values():
+        if count := stats.also_in_train(split):
+            row = int(np.isin(split.fingerprints, splits["train"].fingerprints).argmax())
+            split.problems.add(Problem.TRAINING_IMAGE, split.names[row], count=count)
+    return stats
 
 
 def _measure(split: Split, classes: int, size: int, faults: Faults) -> SplitStats:
@@ -79,14 +93,14 @@ def _measure(split: Split, classes: int, size: int, faults: Faults) -> SplitStat
     has_images = Problem.LABELS_ONLY not in problems.counts
 
     def checked(sample: Sample) -> Sample:
-        if has_images and (
-            sample.stored_at or isinstance(sample.image, Path)
-        ):  # packing checks too
-            check_image(sample.image, sample.place)
-        return replace(sample, image=b"")  # or dozens of packed images would wait in memory
+        unchecked = sample.stored_at or isinstance(sample.image, Path)  # packing checks the rest
+        if has_images and unchecked:
+            check_image(sample)
+        # Without its image, or dozens of packed ones would wait in memory.
+        return replace(sample, image=b"", fingerprint=fingerprint(sample))
 
     class_counts = np.zeros(classes, np.int64)
-    object_sizes, image_sizes = [], []
+    object_sizes, image_sizes, names, fingerprints = [], [], [], []
     ignored = crowd = 0
     samples = faults.read(split, range(len(split)), checked, problems)
     for sample in track(samples, f"Reading {split.name}", len(split)):
@@ -95,6 +109,8 @@ def _measure(split: Split, classes: int, size: int, faults: Faults) -> SplitStat
         scale = size / max(sample.width, sample.height)
         object_sizes.append((np.sqrt(areas) * scale).astype(np.float32))
         image_sizes.append((sample.width, sample.height))
+        names.append(sample.name)
+        fingerprints.append(sample.fingerprint)
         ignored += len(sample.ignored_xyxy)
         crowd += len(sample.crowd_xyxy)
     return SplitStats(
@@ -105,6 +121,8 @@ def _measure(split: Split, classes: int, size: int, faults: Faults) -> SplitStat
         ignored_regions=ignored,
         crowd_boxes=crowd,
         problems=problems,
+        names=names,
+        fingerprints=np.array(fingerprints, np.uint64),
     )
 
 

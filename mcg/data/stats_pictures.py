@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from mcg.data.problems import Problem
 from mcg.data.sample import Sample
 from mcg.data.stats import TINY, Stats
-from mcg.files import atomic_file
+from mcg.files import atomic_file, mark_output
 from mcg.images.decode import load_image
 from mcg.images.draw import class_colour, draw_boxes
 
@@ -26,6 +26,8 @@ _CAPTION = 26
 def save_pictures(stats: Stats, folder: Path) -> list[Path]:
     """Write plots.png, and a sheet of samples for each split that has its images."""
     written = [folder / "plots.png"]
+    folder.mkdir(parents=True, exist_ok=True)
+    mark_output(folder, ["plots.png", *(f"samples-{name}.jpg" for name in stats.splits)])
     # Without this a class called $5$ would be typeset as a formula.
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -84,7 +86,7 @@ def sample_sheet(samples: list[Sample], names: tuple[str, ...]) -> Image.Image:
 def _labelled(sample: Sample, names: tuple[str, ...]) -> Image.Image:
     """Boxes are drawn after resizing, which keeps their outlines sharp."""
     room = (_CELL[0] - 4, _CELL[1])
-    image = ImageOps.contain(load_image(sample.image, sample.name, at_least=room), room)
+    image = ImageOps.contain(load_image(sample.image, sample.name, room, sample.pixel_rule), room)
     unscored = np.concatenate([sample.ignored_xyxy, sample.crowd_xyxy])
     scale = np.tile(np.divide(image.size, (sample.width, sample.height)), 2)
     return draw_boxes(

@@ -28,8 +28,10 @@ def clean_name(name: str) -> str:
 @lru_cache(maxsize=2**14)
 def name_key(name: str) -> str:
     """Equal for the names of one class: `Awning tricycle` is `awning-tricycle`."""
-    folded = unicodedata.normalize("NFKC", clean_name(name)).casefold()
-    return re.sub(r"[\s_\u2010-\u2015\ufe0f-]+", "", folded) or folded
+    name = unicodedata.normalize("NFKC", clean_name(name))
+    parts = re.sub(r"(?<=\w)[\s_\u2010-\u2015-]+(?=\w)", " ", name)
+    # Letters may be classes themselves, and 1-2 is not 12.
+    return re.sub(r"(?<!\d) | (?!\d)", "", parts.casefold()) if len(name) > 1 else name
 
 
 def match_names(names: Sequence[str], among: Sequence[str]) -> list[int]:

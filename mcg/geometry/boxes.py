@@ -14,3 +14,13 @@ def xyxy_to_xywh(xyxy: NDArray[np.floating]) -> NDArray[np.float64]:
 
 def xywh_to_xyxy(xywh: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+
+
+def around_rotated(xyxy: NDArray[np.float64], degrees: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The upright boxes around `xyxy`, once each is rotated about its centre."""
+    centres, halves = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2
+    cos, sin = (np.abs(wave(np.radians(degrees)))[:, None] for wave in (np.cos, np.sin))
+    halves = halves * cos + halves[:, ::-1] * sin
+    # Rounded, since files give a quarter turn as 1.5707963.
+    rotated = np.hstack([centres - halves, centres + halves]).round(3)
+    return np.where(degrees[:, None] != 0, rotated, xyxy)

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,6 +88,8 @@ def load_deep(source: Path | bytes, name: str, rule: PixelRule) -> NDArray[Any] 
 def to_rgb(image: Image.Image, rule: PixelRule = AS_IT_IS) -> Image.Image:
     """Turn an open image upright and into 8-bit RGB. One that already is comes back itself."""
     orientation = _orientation(image)
+    if image.format != "TIFF":  # a JPEG is a picture already, perhaps of those very bands
+        rule = replace(rule, bands=None)
     image.load()
     image = _turned(image, orientation)
     if image.mode == "P":

@@ -18,9 +18,9 @@ def read_bytes(file: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
     return file.read_bytes()
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, limit: int = MAX_LABEL_BYTES) -> str:
     try:
-        return read_bytes(file).decode("utf-8-sig")
+        return read_bytes(file, limit).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise not_text(file, error) from None
 

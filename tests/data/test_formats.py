@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mcg.data.dataset import open_dataset
 from mcg.data.formats import text
-from mcg.data.formats.layout import split_name
+from mcg.data.formats.split_names import split_name
 from mcg.data.shards.pack import pack
 from mcg.errors import UserError
 from tests.data.writers import (

@@ -179,7 +179,7 @@ def test_all_faulty_files_are_named_at_once(tmp_path, cli, command):
     faulty.append(write(train / "annotations/d.txt", "1,2,3"))
     status, out, err = cli(*command.format(tmp_path).split())
     first, *lines = err.splitlines()
-    assert (status, out) == (2, "") and "5 files need mending" in first
+    assert (status, out) == (2, "") and "5 files need fixing" in first
     assert [line.partition(":")[0] for line in lines] == sorted(map(str, faulty))
     assert list(tmp_path.iterdir()) == [root]
 

@@ -45,7 +45,7 @@ def test_visdrones_classes_keep_their_ids(tmp_path):
     [
         ("<xmin>5<", "<xmin>\n 5.0 <"),
         ("<width>96", "<width>0"),
-        ("<difficult>0", "<difficult>1"),
+        ("<difficult>0", "<difficult>Unspecified"),
         ("<name>van", "<part><name>wheel</name><bndbox><xmin>1</xmin></bndbox></part><name> van"),
     ],
 )

@@ -117,7 +117,7 @@ def test_boxes_and_polygons_in_one_file(root):
     [
         ("3 0,5 0,5 0,1 0,1", "expected a number"),
         ("3 48 32 10 10", "48 is not a fraction"),
-        ("3 0.5 0.5 0.1 0.1 0.9", "6 values"),
+        ("3 0.5 0.5 0.1 0.1 1.57", "If it is an angle"),
         ("10 0.5 0.5 0.1 0.1", "class 10 is not among the 10"),
         ("-1 0.5 0.5 0.1 0.1", "class -1"),
         ("0.5 0.5 0.1 0.1 3", "whole number"),

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,16 +12,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.data.formats.layout import Part, key_of, names_of
+from mcg.data.formats.layout import Part, names_of
+from mcg.data.formats.pairing import labels_by_image
 from mcg.data.formats.text import check_object_count, number
 from mcg.data.problems import Problem, Problems
 from mcg.data.sample import Sample
 from mcg.data.split import Split
+from mcg.detections.class_map import IGNORED
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.geometry.boxes import around_rotated
 from mcg.images.decode import SIDEWAYS, Header, read_header
+from mcg.images.pixel_rule import PixelRule
 
-IGNORED = -1  # the label of a region in which nothing is scored
+OTHERS = -3  # the label of VisDrone's category 11
+IGNORE_FLAGS = ("difficult", "ignore", "ignored")  # what formats call "do not count this"
+UNKNOWN_ANGLE = (
+    'its "{}" could be in degrees or in radians. Give it as "rotation", in degrees about the '
+    "centre, or remove it if the box is upright."
+)
 _OVERHANG = 0.01  # px; a box that crosses the border by less was only rounded
 
 
@@ -41,6 +51,8 @@ class FoundDataset(NamedTuple):
     format: str
     classes: Classes | Vocabulary
     splits: Mapping[str, Split]
+    hint: str = ""  # what else its folder holds, for when this reading of it fails
+    pixel_rule: PixelRule | None = None  # where shards have stored one
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,9 @@ class Labels:
     size: tuple[int, int] | None = None  # of the image that the boxes were drawn on
     place: str = ""  # where that size is written
     image_id: int | str | None = None
+    flagged: NDArray[np.bool_] | None = None  # (N,) marked as not to be counted
+    degrees: NDArray[np.float64] | None = None  # (N,) each box's rotation about its centre
+    visdrone: bool = False  # whether its regions count as they do in VisDrone's published scores
 
 
 class Entry(NamedTuple):
@@ -67,6 +82,7 @@ class RawSplit(Split):
     """A split of loose files. It holds their names only, and reads a sample on demand."""
 
     root: Path
+    hint = ""  # as in `FoundDataset`
 
     @abstractmethod
     def list_entries(self, problems: Problems) -> list[Entry]: ...
@@ -81,11 +97,11 @@ class RawSplit(Split):
     @cached_property
     def _listing(self) -> tuple[list[Entry], Problems]:
         problems = Problems()
-        entries = self.list_entries(problems)
-        if not entries:
+        with hinting(self.hint):
+            if entries := self.list_entries(problems):
+                return entries, problems
             found = "\n".join(problems.lines(self.name))
             raise UserError(f"{self.root}: split {self.name} has no image with labels.\n{found}")
-        return entries, problems
 
     @property
     def entries(self) -> list[Entry]:
@@ -93,6 +109,10 @@ class RawSplit(Split):
 
     def __len__(self) -> int:
         return len(self.entries)
+
+    def file_sizes(self) -> set[int]:
+        files = (self.root / entry.image for entry in self.entries)
+        return {file.stat().st_size if file.exists() else 0 for file in files}
 
     def known_problems(self) -> Problems:
         problems = Problems()
@@ -111,6 +131,12 @@ def checked_sample(
 ) -> Sample:
     xyxy, labels = found.xyxy, found.labels
     check_object_count(len(labels), found.place)
+    if found.degrees is not None and found.degrees.any():
+        problems.add_rows(Problem.ROTATED_BOX, found.degrees != 0, found.box_place)
+        xyxy = around_rotated(xyxy, found.degrees)
+    if found.flagged is not None and found.flagged.any():
+        problems.add_rows(Problem.FLAGGED_BOX, found.flagged, found.box_place)
+        labels = np.where(found.flagged, IGNORED, labels)
     if found.size and found.size != header.size:
         if header.orientation not in SIDEWAYS or found.size != header.size[::-1]:
             file = image if isinstance(image, Path) else "the image"
@@ -122,9 +148,9 @@ def checked_sample(
         xyxy = _turn_upright(xyxy, header)
         problems.add(Problem.TURNED_LABELS, found.place)
 
-    crowd = np.zeros(len(labels), bool) if found.crowd is None else found.crowd
-    ignored = labels == IGNORED
-    kept = _check(found, xyxy, ~ignored & ~crowd, header.size, problems)
+    objects, ignored = labels >= 0, labels == IGNORED
+    crowd = objects & (False if found.crowd is None else found.crowd)
+    kept = _check(found, xyxy, objects & ~crowd, header.size, problems)
     return Sample(
         name,
         image,
@@ -136,6 +162,8 @@ def checked_sample(
         crowd_labels=labels[crowd],
         areas=found.areas[kept] if found.areas is not None and len(labels) else None,
         image_id=found.image_id,
+        always_ignored=not found.visdrone and bool((ignored | crowd).any()),
+        others_xyxy=xyxy[labels == OTHERS],
     )
 
 
@@ -148,20 +176,10 @@ class PairedSplit(RawSplit):
         self.name, self.part, self.root = name, part, part.root
 
     def list_entries(self, problems: Problems) -> list[Entry]:
-        labels: dict[str, str] = {}
-        for file in self.part.labels:
-            if (rival := labels.setdefault(key_of(file), file)) != file:
-                raise UserError(f"{self.root / file}: labels the same image as {rival}. Keep one.")
-        entries = []
-        owners: dict[str, str] = {}
-        for name, image in zip(
-            names_of(self.part.images, self.root), self.part.images, strict=True
-        ):
-            label = labels.get(key_of(image))
-            if label and (rival := owners.setdefault(label, image)) != image:
-                raise UserError(
-                    f"{self.root / label}: could label {rival} or {image}. Rename or remove one."
-                )
+        labels, entries = labels_by_image(self.part.pairs, self.root), []
+        names = names_of(self.part.images, self.root)
+        for name, image in zip(names, self.part.images, strict=True):
+            label = labels.get(image)
             if label or self.keeps_background:
                 entries.append(Entry(name, image, label))
             if not label:
@@ -169,11 +187,19 @@ class PairedSplit(RawSplit):
                 kind = Problem.BACKGROUND_IMAGE if kept else Problem.UNLABELLED_IMAGE
                 problems.add(kind, str(self.root / image))
         for label in self.part.labels:
-            if label not in owners:
+            if label not in self.part.pairs:
                 problems.add(Problem.MISSING_IMAGE, str(self.root / label))
         for place in self.part.missing:
             problems.add(Problem.MISSING_IMAGE, place)
-        return entries if owners else []
+        return entries if labels else []
+
+
+@contextmanager
+def hinting(hint: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(str(error).removesuffix(hint).rstrip() + hint) from None
 
 
 def declared_size(width: object, height: object, place: str) -> tuple[int, int] | None:
@@ -205,18 +231,18 @@ def _check(
         Problem.EMPTY_BOX: empty,
         Problem.OUTSIDE_BOX: objects & ~empty & ~inside,
         Problem.PARTLY_OUTSIDE_BOX: kept & (overhang > _OVERHANG),
-        Problem.DUPLICATE_BOX: kept & _repeats(np.array([*xyxy.T, found.labels, objects])),
+        Problem.DUPLICATE_BOX: kept & repeats(np.array([*xyxy.T, found.labels, objects])),
     }.items():
         problems.add_rows(kind, rows, found.box_place)
     return kept
 
 
-def _repeats(columns: NDArray[np.float64]) -> NDArray[np.bool_]:
+def repeats(columns: NDArray[np.float64]) -> NDArray[np.bool_]:
     """Which rows equal an earlier one. `np.unique` takes several times as long."""
     order = np.lexsort(columns)
-    repeats = np.zeros(len(order), bool)
-    repeats[order[1:]] = (columns[:, order[1:]] == columns[:, order[:-1]]).all(0)
-    return repeats
+    repeated = np.zeros(len(order), bool)
+    repeated[order[1:]] = (columns[:, order[1:]] == columns[:, order[:-1]]).all(0)
+    return repeated
 
 
 def _turn_upright(xyxy: NDArray[np.float64], header: Header) -> NDArray[np.float64]:

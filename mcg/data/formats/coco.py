@@ -1,13 +1,12 @@
 """COCO: a JSON file a split, with boxes as left, top, width, height in pixels."""
 
-import gc
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,28 +19,60 @@ from mcg.data.formats.base import (
     declared_size,
     distinct,
 )
-from mcg.data.formats.layout import LABEL_FOLDERS, Tree, names_of, split_name, split_of
+from mcg.data.formats.coco_file import Annotation, Place, Sections, batches, boxes_of, parse
+from mcg.data.formats.layout import Tree, names_of
 from mcg.data.formats.locate import ImageLocator
-from mcg.data.formats.text import begins_like, not_text, number, read_bytes, whole_number
+from mcg.data.formats.pairing import LABEL_FOLDERS
+from mcg.data.formats.split_names import lone_split, split_name, split_of
+from mcg.data.formats.text import beginning, numbers, whole_number
 from mcg.data.problems import Problem, Problems
 from mcg.data.split import UNNAMED
-from mcg.detections.classes import Classes
+from mcg.detections.classes import Classes, match_names
 from mcg.errors import UserError
+from mcg.geometry.boxes import xywh_to_xyxy
 from mcg.images.decode import Header
 from mcg.runtime.console import notice
-from mcg.runtime.limits import MAX_COCO_BYTES
 
-_SIGNATURE = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+T = TypeVar("T")
+
+_SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"(instances_\w+|_annotations\.coco|train|val|valid|test)\.json")
 _NOT_BOXES = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info)_")  # COCO's own
+_ROW = np.dtype(
+    [
+        ("xywh", "f8", 4),
+        ("area", "f8"),
+        ("degrees", "f4"),
+        ("image", "i4"),
+        ("label", "i4"),
+        ("crowd", "?"),
+        ("flagged", "?"),
+    ]
+)
 
 
-class _Image(NamedTuple):
-    id: int | str
-    file_name: str
-    place: str
-    size: tuple[int, int] | None
-    rows: NDArray[np.float64]  # (N, 8) position in the file, left, top, w, h, label, crowd, area
+class _Image(msgspec.Struct, gc=False):
+    id: Any = None
+    file_name: Any = None
+    width: Any = None
+    height: Any = None
+
+
+class _Category(msgspec.Struct):
+    id: Any = None
+    name: Any = None
+    supercategory: Any = None
+
+
+class _Categories(msgspec.Struct):
+    categories: list[msgspec.Raw] | None = None
+
+
+class _Table(NamedTuple):
+    images: list[_Image]
+    rows: NDArray[Any]  # the annotations in file order
+    order: NDArray[np.int32]  # their positions, by image
+    starts: NDArray[np.int64]  # (images + 1,) into `order`
 
 
 class _Vocabulary(Vocabulary):
@@ -49,102 +80,132 @@ class _Vocabulary(Vocabulary):
 
     def __init__(self, files: list[Path]) -> None:
         self.files = files
+        self.labels: dict[Path, dict[int, int]] = {}  # by file and category id
 
     def collect(self) -> Classes:
         ids: dict[str, int] = {}
+        spelt: dict[Path, dict[int, str]] = {}
         for file in self.files:
-            for key, name in _categories(file, read_json(file)).items():
+            own, known = _categories(file), list(ids)
+            spelt[file] = {}
+            for (key, name), at in zip(
+                own.items(), match_names([*own.values()], known), strict=True
+            ):
+                name = spelt[file][key] = known[at] if at >= 0 else name
                 if name not in ids:
-                    ids[name] = max(ids.values()) + 1 if key in ids.values() else key
+                    ids[name] = max(ids.values()) + 1 if known and key in ids.values() else key
                 if ids[name] != key:
                     notice(f"{file}: {name!r} is category {key} here; results call it {ids[name]}.")
-        names = sorted(ids, key=ids.__getitem__)
-        return Classes(tuple(names), tuple(ids[name] for name in names))
+        labels = {name: label for label, name in enumerate(sorted(ids, key=ids.__getitem__))}
+        self.labels = {f: {key: labels[n] for key, n in own.items()} for f, own in spelt.items()}
+        return Classes(tuple(labels), tuple(ids[name] for name in labels))
 
 
 class CocoSplit(RawSplit):
+    _table: _Table
+
     def __init__(self, name: str, file: Path, root: Path, vocabulary: _Vocabulary) -> None:
         self.name, self.file, self.root, self.vocabulary = name, file, root, vocabulary
         self._labels_only = False
 
     def list_entries(self, problems: Problems) -> list[Entry]:
-        images = self._read_images(problems)
-        locator = ImageLocator(
-            self.root, self.file, self.name, [image.file_name for image in images]
-        )
-        paths = [locator.find(image.file_name, image.place) for image in images]
-        if images and not any(paths) and all(image.size for image in images):
+        self._table = self._read_table(problems)
+        images, place = self._table.images, _places(self.file, "images")
+        locator = ImageLocator(self.root, self.file, self.name, [one.file_name for one in images])
+        paths = [locator.find(image.file_name, place(at)) for at, image in enumerate(images)]
+        if images and not any(paths) and all(map(self._size, range(len(images)))):
             # Enough to score a results file, which is how labels are often passed around.
             self._labels_only = True
             paths = [image.file_name for image in images]
             problems.add(Problem.LABELS_ONLY, str(self.file), count=len(images))
-        found: dict[str, _Image] = {}
-        for path, image in zip(paths, images, strict=True):
+        found: dict[str, int] = {}
+        for at, path in enumerate(paths):
             if path is None:
-                problems.add(Problem.MISSING_IMAGE, f"{image.place} ({image.file_name})")
-            elif (first := found.setdefault(path, image)) is not image:
+                problems.add(Problem.MISSING_IMAGE, f"{place(at)} ({images[at].file_name})")
+            elif (first := found.setdefault(path, at)) != at:
                 raise UserError(
-                    f"{image.place}: {path} is already the image with id {first.id}. List it once."
+                    f"{place(at)}: {path} is already the image with id {images[first].id}. "
+                    "List it once."
                 )
         for path in locator.beside(found, shared=len(self.vocabulary.files) > 1):
             problems.add(Problem.UNLABELLED_IMAGE, path)
         return list(map(Entry, names_of(list(found), self.root), found, found.values()))
 
     def header(self, entry: Entry) -> Header:
-        return Header(entry.source.size, 1, "", "") if self._labels_only else super().header(entry)
+        size = self._size(entry.source) if self._labels_only else None
+        return Header(size, 1, "", "") if size else super().header(entry)
 
-    def read_labels(self, source: _Image, size: tuple[int, int], problems: Problems) -> Labels:
-        rows, left, top, width, height, labels, crowd, areas = source.rows.T
+    def read_labels(self, source: int, size: tuple[int, int], problems: Problems) -> Labels:
+        images, rows, order, starts = self._table
+        positions = order[starts[source] : starts[source + 1]]
+        rows = rows[positions]
         return Labels(
-            np.column_stack([left, top, left + width, top + height]),
-            labels.astype(np.int64),
-            lambda box: f"{self.file}: annotations[{rows[box]:.0f}]",
-            crowd != 0,
-            areas,
-            source.size,
-            source.place,
-            source.id,
+            xywh_to_xyxy(rows["xywh"]),
+            rows["label"].astype(np.int64),
+            lambda box: f"{self.file}: annotations[{positions[box]}]",
+            rows["crowd"],
+            rows["area"],
+            self._size(source),
+            f"{self.file}: images[{source}]",
+            images[source].id,
+            rows["flagged"],
+            rows["degrees"].astype(np.float64),
         )
 
-    def _read_images(self, problems: Problems) -> list[_Image]:
-        document = read_json(self.file)
-        names = self.vocabulary.classes.names
-        labels = {key: names.index(name) for key, name in _categories(self.file, document).items()}
-        rows = defaultdict(list)
-        for row, (place, annotation) in enumerate(_items(self.file, document, "annotations")):
-            rows[_image_id(annotation, "image_id", place)].append(
-                (row, *_box(annotation, labels, place))
+    def _size(self, at: int) -> tuple[int, int] | None:
+        image = self._table.images[at]
+        return declared_size(image.width, image.height, f"{self.file}: images[{at}]")
+
+    def _read_table(self, problems: Problems) -> _Table:
+        classes, sections = self.vocabulary.classes, parse(self.file, Sections)
+        images: list[_Image] = []
+        positions: dict[int | str, int] = {}
+        for batch, place in _section(self.file, sections, "images", _Image):
+            for at, image in enumerate(batch):
+                key = _image_id(image.id, "id", place, at)
+                if positions.setdefault(key, len(images)) != len(images):
+                    raise UserError(
+                        f"{place(at)}: id {key} is used twice. Give each image its own."
+                    )
+                image.id = key if isinstance(image.id, float) else image.id
+                image.file_name = str(_field(image, "file_name", place(at))).replace("\\", "/")
+                images.append(image)
+        rows, start = np.empty(len(sections.annotations or ()), _ROW), 0
+        for boxes, place in _section(self.file, sections, "annotations", Annotation):
+            part, start = rows[start : start + len(boxes)], start + len(boxes)
+            keys = (_image_id(one.image_id, "image_id", place, at) for at, one in enumerate(boxes))
+            part["image"] = [positions.get(key, -1) for key in keys]
+            part["xywh"], part["degrees"], part["flagged"] = boxes_of(boxes, place)
+            part["label"] = _labels(boxes, self.vocabulary.labels[self.file], classes, place)
+            part["crowd"] = numbers([one.iscrowd or 0 for one in boxes], place) != 0
+            areas = zip(boxes, part["xywh"][:, 2:].prod(1).tolist(), strict=True)
+            part["area"] = numbers(
+                [own if one.area is None else one.area for one, own in areas], place
             )
-        images: dict[int | str, _Image] = {}
-        for place, image in _items(self.file, document, "images"):
-            key = _image_id(image, "id", place)
-            if key in images:
-                raise UserError(f"{place}: id {key} is used twice. Give each image its own.")
-            images[key] = _Image(
-                key if isinstance(image["id"], float) else image["id"],
-                str(_field(image, "file_name", place)).replace("\\", "/"),
-                place,
-                declared_size(image.get("width"), image.get("height"), place),
-                np.array(rows.pop(key, []), np.float64).reshape(-1, 8),
-            )
-        for orphans in rows.values():
-            place = f"{self.file}: annotations[{orphans[0][0]}]"
-            problems.add(Problem.ORPHAN_BOX, place, count=len(orphans))
-        return list(images.values())
+        problems.add_rows(Problem.ORPHAN_BOX, rows["image"] < 0, _places(self.file, "annotations"))
+        order = np.argsort(rows["image"], kind="stable").astype(np.int32)
+        starts = np.searchsorted(rows["image"][order], np.arange(len(images) + 1))
+        return _Table(images, rows, order, starts)
+
+
+def label_files(tree: Tree) -> list[Path]:
+    files = [tree.root / file for file in tree.files if file.lower().endswith(".json")]
+    files = [file for file in files if not _NOT_BOXES.match(file.name)]
+    sure = set(filter(_is_coco, files))
+    # An empty val.json beside a good train.json is an error, not a stray file.
+    return [file for file in files if file in sure or (sure and _USUAL_NAME.fullmatch(file.name))]
 
 
 def find(tree: Tree) -> FoundDataset | None:
-    files = [tree.root / file for file in tree.files if file.lower().endswith(".json")]
-    files = [file for file in files if not _NOT_BOXES.match(file.name)]
-    sure = {file for file in files if begins_like(file, _SIGNATURE)}
     by_split = defaultdict(list)
-    for file in files:
-        # An empty val.json beside a good train.json is an error, not a stray file.
-        if file in sure or (sure and _USUAL_NAME.fullmatch(file.name)):
-            by_split[_split_of(file, tree.root)].append(file)
-    if len(by_split) > 1:
-        for file in by_split.pop(UNNAMED, []):  # as a rule, what the others were cut from
-            notice(f"{file}: its name does not say which split it is; it is left out.")
+    for file in (files := label_files(tree)):
+        by_split[_split_of(file, tree.root)].append(file)
+    if len(by_split) > 1 and UNNAMED in by_split:
+        if "val" not in by_split and not any(name.startswith("train") for name in by_split):
+            by_split = defaultdict(list, {UNNAMED: files})  # flights, one of them called a test
+        else:
+            for file in by_split.pop(UNNAMED):  # as a rule, what the others were cut from
+                notice(f"{file}: its name does not say which split it is; it is left out.")
     for name, (file, *rivals) in by_split.items():
         if rivals:
             raise UserError(
@@ -158,6 +219,13 @@ def find_file(file: Path) -> FoundDataset | None:
     return _found({_split_of(file, root): file}, root)
 
 
+def _is_coco(file: Path) -> bool:
+    """Other tools' small files may hold one of the sections, as Label Studio's notes.json does."""
+    start = beginning(file)
+    enough = 1 if len(start) < file.stat().st_size or _USUAL_NAME.fullmatch(file.name) else 2
+    return len(set(_SECTION.findall(start))) >= enough
+
+
 def _found(by_split: dict[str, Path], root: Path) -> FoundDataset | None:
     # Results are scored on val, so its ids win where files disagree.
     vocabulary = _Vocabulary(
@@ -168,77 +236,72 @@ def _found(by_split: dict[str, Path], root: Path) -> FoundDataset | None:
 
 
 def _split_of(file: Path, root: Path) -> str:
-    folder = split_of(str(file.relative_to(root))) or split_name(root.name)
+    folder = split_of(str(file.relative_to(root))) or lone_split(root.name)
     return split_name(file.stem) or folder or UNNAMED
 
 
-def _categories(file: Path, document: dict[str, Any]) -> dict[int, str]:
+def _categories(file: Path) -> dict[int, str]:
     names: dict[int, str] = {}
-    for place, category in _items(file, document, "categories"):
-        key = whole_number(_field(category, "id", place), place)
-        name = str(_field(category, "name", place)).strip()
-        if names.setdefault(key, name) != name:
-            raise UserError(f"{place}: id {key} is used twice. Give each category its own.")
+    parents = []
+    for batch, place in _section(file, parse(file, _Categories), "categories", _Category):
+        for at, category in enumerate(batch):
+            key = whole_number(_field(category, "id", place(at)), place(at))
+            name = str(_field(category, "name", place(at))).strip()
+            if names.setdefault(key, name) != name:
+                raise UserError(f"{place(at)}: id {key} is used twice. Give each category its own.")
+            parents.append((key, category.supercategory))
     # Roboflow adds a category 0 that is only the others' supercategory.
-    children = [c for c in document["categories"] if c.get("supercategory") == names.get(0, 0)]
-    if children and len(children) == len(names) - 1 and all(c["id"] != 0 for c in children):
-        annotations = _items(file, document, "annotations")
-        if all(annotation.get("category_id") != 0 for _, annotation in annotations):
+    children = [key for key, parent in parents if parent == names.get(0, 0)]
+    if children and len(children) == len(names) - 1 and 0 not in children:
+        annotations = _section(file, parse(file, Sections), "annotations", Annotation)
+        if all(one.category_id != 0 for batch, _ in annotations for one in batch):
             del names[0]
     return distinct(names)
 
 
-def _box(annotation: dict[str, Any], labels: dict[int, int], place: str) -> tuple[float, ...]:
-    bbox = annotation.get("bbox")
-    if not isinstance(bbox, list) or len(bbox) != 4:
-        raise UserError(f'{place}: needs a "bbox" of four numbers: left, top, width, height.')
-    left, top, width, height = (number(value, place) for value in bbox)
-    category = whole_number(_field(annotation, "category_id", place), place)
-    if category not in labels:
-        raise UserError(f'{place}: category {category} is not among "categories". Add it there.')
-    crowd = number(annotation.get("iscrowd") or 0, place)
-    area = annotation.get("area")
-    area = width * height if area is None else number(area, place)
-    return left, top, width, height, labels[category], crowd, area
+def _labels(
+    batch: list[Annotation], labels: dict[int, int], classes: Classes, place: Place
+) -> list[int]:
+    found = []
+    for at, one in enumerate(batch):
+        if type(key := one.category_id) is not int:
+            key = whole_number(_field(one, "category_id", place(at)), place(at))
+        if key not in labels:
+            raise UserError(f'{place(at)}: category {key} is not among "categories". Add it there.')
+        found.append(labels[key])
+        if one.category_name not in (None, name := classes.names[found[-1]]):
+            (named,) = match_names([str(one.category_name)], classes.names)
+            if named not in (-1, found[-1]):
+                raise UserError(
+                    f"{place(at)}: its category_name is {one.category_name!r}, but category {key} "
+                    f"is {name!r}. Fix the one that is wrong."
+                )
+    return found
 
 
-def _image_id(item: dict[str, Any], key: str, place: str) -> int | str:
+def _image_id(value: Any, key: str, place: Place, at: int) -> int | str:
     """In the form in which 7, 7.0 and "7" are one image."""
-    value = _field(item, key, place)
+    if value is None:
+        raise UserError(f'{place(at)}: has no "{key}".')
     if isinstance(value, str):
         return int(value) if re.fullmatch(r"0|[1-9]\d{0,30}", value) else value
-    return value if isinstance(value, int) else whole_number(value, place)
+    return value if isinstance(value, int) else whole_number(value, place(at))
 
 
-def read_json(file: Path) -> dict[str, Any]:
-    # The collector would search millions of new objects for cycles, which triples the time.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return json.loads(read_bytes(file, MAX_COCO_BYTES))
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{file}:{error.lineno}: not valid JSON at column {error.colno}: {error.msg}. "
-            "Look for a trailing comma, or a file cut short."
-        ) from None
-    except UnicodeDecodeError as error:
-        raise not_text(file, error) from None
-    finally:
-        if collecting:
-            gc.enable()
-
-
-def _items(file: Path, document: Any, key: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if not isinstance(document, dict) or not isinstance(document.get(key), list):
+def _section(
+    file: Path, sections: object, key: str, shape: type[T]
+) -> Iterator[tuple[list[T], Place]]:
+    if (entries := getattr(sections, key, None)) is None:
         raise UserError(f'{file}: has no list "{key}", which COCO labels need.')
-    for row, item in enumerate(document[key]):
-        place = f"{file}: {key}[{row}]"
-        if not isinstance(item, dict):
-            raise UserError(f"{place}: expected an object in braces.")
-        yield place, item
+    return batches(entries, shape, _places(file, key))
 
 
-def _field(item: dict[str, Any], key: str, place: str) -> Any:
-    if item.get(key) is None:
+def _places(file: Path, key: str) -> Place:
+    start = f"{file}: {key}"
+    return lambda row: f"{start}[{row}]"
+
+
+def _field(item: msgspec.Struct, key: str, place: str) -> Any:
+    if (value := getattr(item, key)) is None:
         raise UserError(f'{place}: has no "{key}".')
-    return item[key]
+    return value

@@ -1,60 +1,33 @@
-"""How folders of images and labels are laid out: which split a file is in, and whose partner it is.
-
-One rule covers `val/images/a.jpg`, `images/val/a.jpg` and `val/a.jpg`: take the folders that only
-say "images" or "labels" out of two paths, and partners are left with the same key, `val/a`.
-"""
+"""How a folder of images and labels is laid out, and cut into splits."""
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from mcg.data.formats.pairing import (
+    IMAGE_FOLDERS,
+    LABEL_FOLDERS,
+    ROLE_FOLDERS,
+    folder_of,
+    is_inside,
+    pair,
+    steps_of,
+)
+from mcg.data.formats.split_names import lone_split, split_name, split_of, splits_of
 from mcg.data.split import UNNAMED
 from mcg.images.decode import IMAGE_SUFFIXES, sample_names
 from mcg.runtime.console import notice
 from mcg.runtime.walk import suffix_of, walk
 
-IMAGE_FOLDERS = frozenset({"images", "jpegimages", "imgs"})
-LABEL_FOLDERS = frozenset({"annotations", "labels", "xmls"})
-ROLE_FOLDERS = IMAGE_FOLDERS | LABEL_FOLDERS
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 _NOT_LABELS = re.compile(
     r"(^|/)(readme[^/]*|licen[cs]e\.txt|classes\.txt|.*\.aux\.xml)$", re.IGNORECASE
 )
-_SPLIT = re.compile(
-    r"(?:^|[-_ .])(trainval|train|val|test(?:set)?[-_ ]?(?:dev|challenge)|test)(?:ing|id|idation)?"
-    r"(?:[-_ .]?(?:\d+|set|data|images|labels|annotations|coco))*$"
-)
-
-
-@lru_cache(maxsize=1024)
-def split_name(name: str) -> str | None:
-    """The plain name of `valid`, `val2017`, `VisDrone2019-DET-val` and the like, or None."""
-    match = _SPLIT.search(name.lower())
-    return re.sub(r"test.*(dev|challenge)", r"test-\1", match[1]) if match else None
-
-
-def split_of(file: str) -> str | None:
-    """The split whose folder a file is in: train for train/wind-test/ and for wind-test/train/."""
-    folders = [folder for folder in file.split("/")[:-1] if split_name(folder)]
-    plain = [folder for folder in folders if folder.lower().startswith(("train", "val", "test"))]
-    return split_name(plain[0] if plain else folders[-1]) if folders else None
-
-
-def key_of(file: str) -> str:
-    *folders, name = file.split("/")
-    kept = [folder for folder in folders if folder.lower() not in ROLE_FOLDERS]
-    # macOS and Linux spell an accented letter differently.
-    return unicodedata.normalize("NFC", "/".join([*kept, name.rpartition(".")[0]]))
-
-
-def is_inside(file: str, folders: Collection[str]) -> bool:
-    return any(folder in folders for folder in file.lower().split("/")[:-1])
 
 
 def label_files(files: Iterable[str], suffix: str) -> list[str]:
@@ -65,7 +38,7 @@ def names_of(images: Sequence[str], root: Path) -> list[str]:
     """Sample names, from the folder of the split's images: `mcg predict` on it gives the same."""
     if not images:
         return []
-    paths = [os.path.normpath(root / image) for image in images]
+    paths = [os.path.normpath(os.path.join(root, image)) for image in images]  # noqa: PTH118
     common = Path(os.path.commonpath({path.rpartition("/")[0] or "." for path in paths}))
     inside = (folder for folder in (common, *common.parents) if folder.is_relative_to(root))
     tops = (f for f in inside if f.name.lower() in IMAGE_FOLDERS or split_name(f.name))
@@ -77,14 +50,10 @@ class Part:
     """The files of one split, as paths from `root`."""
 
     root: Path
-    images: Sequence[str]
-    labels: Sequence[str]
+    images: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    pairs: dict[str, list[str]] = field(default_factory=dict)  # as `pair` gives them
     missing: Sequence[str] = ()  # places that list an image which is not there
-
-    @property
-    def paired(self) -> bool:
-        """Whether any label file has an image."""
-        return not set(map(key_of, self.labels)).isdisjoint(map(key_of, self.images))
 
 
 class Tree:
@@ -98,10 +67,11 @@ class Tree:
         if role and not (kinds & IMAGE_SUFFIXES and kinds & {".txt", ".xml", ".json"}):
             # Half of a split, such as images/val: the other half is in a folder beside it.
             self.root = role.parent
+            others = IMAGE_FOLDERS if role.name.lower() in LABEL_FOLDERS else LABEL_FOLDERS
             halves = [
                 half / folder.relative_to(role)
                 for half in sorted(self.root.iterdir())
-                if half.name.lower() in ROLE_FOLDERS
+                if half == role or half.name.lower() in others
             ]
             self.files = [
                 f"{half.relative_to(self.root)}/{file}"
@@ -110,31 +80,72 @@ class Tree:
                 for file in walk(half)
             ]
 
-    def parts(self, suffix: str, folders: Collection[str] = LABEL_FOLDERS) -> dict[str, Part]:
-        """The splits that have label files with `suffix`, in `folders` or beside their images."""
-        parts = {}
-        for name, files in self._by_split().items():
-            images = [file for file in files if suffix_of(file) in IMAGE_SUFFIXES]
-            images = [file for file in images if is_inside(file, IMAGE_FOLDERS)] or images
-            candidates = label_files(files, suffix)
-            labels = [file for file in candidates if is_inside(file, folders)]
-            if not labels:
-                places = {image.rpartition("/")[0] for image in images}
-                labels = [file for file in candidates if file.rpartition("/")[0] in places]
-                if not Part(self.root, images, labels).paired:
-                    labels = []  # notes and lists
-            parts[name] = Part(self.root, images, labels)
-        rest = parts.pop(UNNAMED, None)
-        if rest and rest.labels:
-            named = any(part.labels for part in parts.values())
-            parts["other" if named else split_name(self.root.name) or UNNAMED] = rest
-        return parts
+    @cached_property
+    def images(self) -> list[str]:
+        return [file for file in self.files if suffix_of(file) in IMAGE_SUFFIXES]
 
-    def _by_split(self) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for file in self.files:
-            groups[split_of(file) or UNNAMED].append(file)
-        return groups
+    def parts(self, suffix: str, folders: Collection[str] = LABEL_FOLDERS) -> dict[str, Part]:
+        """The splits' images, with the label files that have `suffix`.
+
+        Those in `folders` come first, then those beside their images, then any that pair.
+        """
+        files, elsewhere = label_files(self.files, suffix), LABEL_FOLDERS.difference(folders)
+        listed = [file for file in files if is_inside(file, folders)]
+        others = [f for f in files if not is_inside(f, folders) and not is_inside(f, elsewhere)]
+        pairs = pair(self.images, listed) if listed else {}
+        if others:
+            taken = {folder_of(image) for images in pairs.values() for image in images}
+            free = [image for image in self.images if folder_of(image) not in taken]
+            places = set(map(folder_of, free))
+            pairs |= pair(free, [file for file in others if not pairs or folder_of(file) in places])
+        used = set(map(folder_of, pairs))  # text files anywhere else are notes and lists
+        return self.cut(listed + [file for file in others if folder_of(file) in used], pairs)
+
+    def cut(self, labels: list[str], pairs: dict[str, list[str]]) -> dict[str, Part]:
+        paired = {image for images in pairs.values() for image in images}
+        homes = set(map(_home, paired))
+        splits = splits_of(homes)
+
+        def split(file: str) -> str:
+            if (home := _home(file)) in splits:
+                return splits[home] or UNNAMED
+            above = (home[:at] for at in range(len(home), 0, -1))
+            return next(filter(None, map(splits.get, above)), None) or split_of(file) or UNNAMED
+
+        parts: dict[str, Part] = defaultdict(lambda: Part(self.root))
+        for label in labels:
+            part = parts[split(pairs[label][0] if label in pairs else label)]
+            part.labels.append(label)
+            if label in pairs:
+                part.pairs[label] = pairs[label]
+        # Previews and masks are no background images.
+        folders = {(folder_of(i), folder_of(label)) for label in pairs for i in pairs[label]}
+        starts = tuple({_top(*both) for both in folders})
+        for image in self.images:
+            part = parts[split(image)]
+            if not part.pairs or is_inside(image, IMAGE_FOLDERS) or image.startswith(starts):
+                part.images.append(image)
+        if (rest := parts.pop(UNNAMED, None)) and rest.labels:
+            parts[self.name_rest([name for name in parts if parts[name].labels])] = rest
+        return dict(parts)
+
+    def name_rest(self, splits: Collection[str]) -> str:
+        """What to call the labelled images that lie in no split's folder."""
+        if any(name.startswith("train") for name in splits):
+            return "other"
+        return "train" if splits else lone_split(self.root.name) or UNNAMED
+
+
+def _home(file: str) -> tuple[str, ...]:
+    return steps_of(folder_of(file))
+
+
+def _top(images: str, labels: str) -> str:
+    """How the paths of a data set's images begin, given one folder of them and its labels'."""
+    folders, theirs = images.split("/") if images else [], labels.split("/")
+    roles = [at for at, name in enumerate(folders) if name.lower() in IMAGE_FOLDERS]
+    apart = [at for at, name in enumerate(folders) if theirs[at : at + 1] != [name]]
+    return "".join(f"{name}/" for name in folders[: (roles[-1:] or apart or [-1])[0] + 1])
 
 
 def labelled(parts: dict[str, Part]) -> dict[str, Part]:

@@ -9,7 +9,7 @@ from itertools import takewhile
 from operator import eq
 from pathlib import Path
 
-from mcg.data.formats.layout import split_name, split_of
+from mcg.data.formats.split_names import split_name, split_of
 from mcg.errors import UserError
 from mcg.images.decode import IMAGE_SUFFIXES
 from mcg.runtime.walk import suffix_of, walk

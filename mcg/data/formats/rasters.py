@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcg.data.formats.base import FoundDataset
-from mcg.data.formats.layout import key_of, split_of
+from mcg.data.formats.pairing import key_of
+from mcg.data.formats.split_names import split_of
 from mcg.errors import UserError
 from mcg.images.pixel_rule import PixelRule
 from mcg.runtime.console import notice

@@ -1,70 +1,56 @@
 """Text files with a row of numbers for each object, as VisDrone's and YOLO's are."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.data.formats.text import check_object_count, number, read_lines, read_text
-from mcg.runtime.limits import MAX_OBJECTS
+from mcg.data.formats.text import check_object_count, numbers
+from mcg.runtime.documents import read_text
+from mcg.runtime.limits import MAX_LABEL_BYTES, MAX_SEQUENCE_BYTES
 
 
 class NumberRows:
-    """A file's rows, which may differ in length."""
+    """A file's rows, which may differ in length. It labels one image, or a whole `sequence`."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, sequence: bool = False) -> None:
         self.file = file
-        # All values in file order, and how many each row holds.
-        self.values, self.widths = _read_regular(file) or _read_by_row(file)
+        text = read_text(file, MAX_SEQUENCE_BYTES if sequence else MAX_LABEL_BYTES)
+        self._lines = [line.rstrip(",; \t") for line in text.replace('"', "").splitlines()]
+        if "#" in text:  # a spreadsheet's #N/A is no comment
+            self._lines = ["" if line.split()[:1] == ["#"] else line for line in self._lines]
+        rows = list(filter(None, self._lines))
+        if not sequence:
+            check_object_count(len(rows), str(file))
+        # One kind of separator only, so that a decimal comma is an error, not two numbers.
+        mark = next((mark for mark in ";," if rows and mark in rows[0]), None)
+        widths = [row.count(mark) + 1 for row in rows] if mark else [len(r.split()) for r in rows]
+        self.widths = np.array(widths, np.int64)
         self.starts = self.widths.cumsum() - self.widths
+        self.values = self._values((mark or " ").join(rows), mark) if rows else np.zeros(0)
 
     def first(self, columns: int) -> NDArray[np.float64]:
         """(rows, columns). Every row must have as many."""
         return self.values[self.starts[:, None] + np.arange(columns)]
 
     def place(self, row: int) -> str:
-        return self._places[row]
+        return f"{self.file}:{self._line_numbers[row]}"
+
+    def _values(self, joined: str, mark: str | None) -> NDArray[np.float64]:
+        try:
+            values = np.loadtxt([joined], delimiter=mark, comments=None, ndmin=1)
+            if np.isfinite(values).all():
+                return values
+        except ValueError:
+            pass
+        rows = np.repeat(np.arange(len(self.widths)), self.widths)
+        return numbers(joined.split(mark), lambda at: self.place(rows[at]))  # names the line
 
     @cached_property
-    def _places(self) -> list[str]:
-        """Few files need these, so they are worth a second reading."""
-        return [place for place, _ in _fields(self.file)]
+    def _line_numbers(self) -> list[int]:
+        return [number for number, line in enumerate(self._lines, 1) if line]
 
 
 def first_true(flags: NDArray[np.bool_]) -> int | None:
     return int(flags.argmax()) if flags.any() else None
-
-
-def read_rows(file: Path) -> Iterator[list[float]]:
-    for count, (place, fields) in enumerate(_fields(file), 1):
-        check_object_count(count, place)
-        yield [number(field, place) for field in fields]
-
-
-def _fields(file: Path) -> Iterator[tuple[str, list[str]]]:
-    for place, line in read_lines(file):
-        row = line.replace('"', "").rstrip(",; \t")
-        # One kind of separator only, so that a decimal comma is an error, not two numbers.
-        fields = row.split(";" if ";" in row else "," if "," in row else None)
-        if fields and line.split()[0] != "#":  # a spreadsheet's #N/A is no comment
-            yield place, fields
-
-
-def _read_regular(file: Path) -> tuple[NDArray[np.float64], NDArray[np.int64]] | None:
-    """What programs write, NumPy reads five times as fast. None for any other file."""
-    text = read_text(file)
-    if text.strip() and len(lines := text.splitlines()) <= MAX_OBJECTS:
-        with suppress(ValueError):
-            rows = np.loadtxt(lines, delimiter="," if "," in text else None, comments=None, ndmin=2)
-            if np.isfinite(rows).all():
-                return rows.ravel(), np.full(len(rows), rows.shape[1])
-    return None
-
-
-def _read_by_row(file: Path) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    rows = list(read_rows(file))
-    values = [value for row in rows for value in row]
-    return np.array(values, np.float64), np.array([len(row) for row in rows], np.int64)

@@ -1,32 +1,17 @@
 """Reading label files, with messages that name the file and the line."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mcg.errors import UserError
-from mcg.runtime.limits import MAX_LABEL_BYTES, MAX_OBJECTS
-
-
-def read_bytes(file: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
-    if (size := file.stat().st_size) > limit:
-        raise UserError(
-            f"{file}: {size / 2**20:,.0f} MiB is over the limit of {limit // 2**20:,} MiB "
-            "for this kind of label file. Split it, or remove it if it holds no labels."
-        )
-    return file.read_bytes()
-
-
-def read_text(file: Path) -> str:
-    try:
-        return read_bytes(file).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise not_text(file, error) from None
+from mcg.runtime.documents import read_text
+from mcg.runtime.limits import MAX_OBJECTS
 
 
 def read_lines(file: Path) -> Iterator[tuple[str, str]]:
@@ -36,20 +21,20 @@ def read_lines(file: Path) -> Iterator[tuple[str, str]]:
             yield f"{file}:{line}", row
 
 
-def not_text(file: Path, error: UnicodeDecodeError) -> UserError:
-    line = error.object.count(b"\n", 0, error.start) + 1
-    return UserError(f"{file}:{line}: not UTF-8 text. Save the file as UTF-8.")
-
-
-def begins_like(file: Path, signature: re.Pattern[bytes]) -> bool:
-    """Whether `signature` is in the first 64 KiB, which tells labels from stray files."""
+def beginning(file: Path) -> bytes:
+    """The first 64 KiB, which tell labels from stray files."""
     with file.open("rb") as stream:
-        return signature.search(stream.read(2**16)) is not None
+        return stream.read(2**16)
 
 
-def number(value: object, place: str) -> float:
+def is_set(flag: object) -> bool:
+    """Whether a flag such as `difficult` is on, as tools spell that."""
+    return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def number(value: Any, place: str) -> float:
     try:
-        result = float(value)  # type: ignore[arg-type]
+        result = float(value)
     except (TypeError, ValueError, OverflowError):
         result = math.nan
     if not math.isfinite(result):
@@ -57,10 +42,10 @@ def number(value: object, place: str) -> float:
     return result
 
 
-def numbers(values: Sequence[object], place: Callable[[int], str]) -> NDArray[np.float64]:
+def numbers(values: Sequence[Any], place: Callable[[int], str]) -> NDArray[np.float64]:
     """As `number`, for many. `place` is given a value's position, and only if one is wrong."""
     with suppress(TypeError, ValueError, OverflowError):
-        result = np.fromiter(map(float, values), np.float64, len(values))  # type: ignore[arg-type]
+        result = np.fromiter(map(float, values), np.float64, len(values))
         if np.isfinite(result).all():
             return result
     return np.array([number(value, place(at)) for at, value in enumerate(values)])

@@ -1,23 +1,41 @@
 """Pascal VOC: an XML file an image, with corners in pixels."""
 
+import math
 import re
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 
 from mcg.data.formats import visdrone
-from mcg.data.formats.base import FoundDataset, Labels, PairedSplit, Vocabulary, declared_size
-from mcg.data.formats.layout import Part, Tree, key_of, labelled, split_name
-from mcg.data.formats.text import numbers, read_bytes, read_lines
+from mcg.data.formats.base import (
+    IGNORE_FLAGS,
+    UNKNOWN_ANGLE,
+    FoundDataset,
+    Labels,
+    PairedSplit,
+    Vocabulary,
+    declared_size,
+)
+from mcg.data.formats.layout import Part, Tree, labelled
+from mcg.data.formats.pairing import key_of
+from mcg.data.formats.split_names import split_name
+from mcg.data.formats.text import is_set, number, numbers, read_lines
 from mcg.data.problems import Problems
-from mcg.detections.classes import Classes
+from mcg.detections.classes import Classes, name_key
 from mcg.errors import UserError
+from mcg.runtime.documents import read_bytes
 from mcg.runtime.walk import suffix_of
 
 _IMAGE_SET = re.compile(r"(.*/)?imagesets/(?:main/)?([a-z]+)\.txt", re.IGNORECASE)
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_VALUES = ("xmin", "ymin", "xmax", "ymax", "rotation")
+_FLAGS = (*IGNORE_FLAGS, "iscrowd")
+_ODD = frozenset({"robndbox", "polygon", "angle", "theta"})
+
+_Fields = dict[str, ElementTree.Element]
 
 
 class _Vocabulary(Vocabulary):
@@ -28,14 +46,21 @@ class _Vocabulary(Vocabulary):
 
     def collect(self) -> Classes:
         files = (part.root / file for part in self.parts for file in part.labels)
-        names = {name for file in files for name in _names(file, _parse(file))}
-        if names == set(visdrone.CLASSES.names):  # so that VisDrone results keep their meaning
-            return visdrone.CLASSES
-        return Classes(tuple(sorted(names)), tuple(range(1, len(names) + 1)))
+        uses = Counter(name for file in files for name in _names(file, _parse(file)))
+        # Of a class's spellings, the commonest.
+        names = sorted({name_key(name): name for name, _ in uses.most_common()[::-1]}.values())
+        unscored = visdrone.unscored_among(names)
+        known = dict(zip(visdrone.CLASSES.names, visdrone.CLASSES.ids, strict=True)) | unscored
+        ids = {name_key(name): number for name, number in known.items()}
+        keys = set(map(name_key, names))
+        if keys == set(ids) or (unscored and keys < set(ids)):
+            names.sort(key=lambda name: ids[name_key(name)])  # VisDrone results keep their meaning
+            return Classes(tuple(names), tuple(ids[name_key(name)] for name in names))
+        return Classes(tuple(names), tuple(range(1, len(names) + 1)))
 
     @cached_property
     def labels(self) -> dict[str, int]:
-        return {name: label for label, name in enumerate(self.classes.names)}
+        return {name_key(name): label for label, name in enumerate(self.classes.names)}
 
 
 class VocSplit(PairedSplit):
@@ -46,23 +71,27 @@ class VocSplit(PairedSplit):
     def read_labels(self, source: str, size: tuple[int, int], problems: Problems) -> Labels:
         file = self.root / source
         document = _parse(file)
-        labels = [self.vocabulary.labels[name] for name in _names(file, document)]
-        boxes = (element.find("bndbox") for element in document.iter("object"))
-        texts = ["" if box is None else box.findtext(c, "") for box in boxes for c in _CORNERS]
-        corners = numbers(texts, lambda at: f"{_place(file, at // 4)}, <{_CORNERS[at % 4]}>")
+        labels = [self.vocabulary.labels[name_key(name)] for name in _names(file, document)]
+        objects = list(map(_fields, document.iter("object")))
+        boxes = (_box(one, partial(_place, file, at)) for at, one in enumerate(objects))
+        texts = [text for box in boxes for text in box]
+        values = numbers(texts, lambda at: f"{_place(file, at // 5)}, <{_VALUES[at % 5]}>")
+        flagged = [any(is_set(_text(one, f)) for f in _FLAGS if f in one) for one in objects]
         width, height = (document.findtext(f"size/{s}", "").strip() for s in ("width", "height"))
         return Labels(
-            corners.reshape(-1, 4),
+            values.reshape(-1, 5)[:, :4],
             np.array(labels, np.int64),
             lambda box: _place(file, box),
             size=declared_size(width, height, f"{file}: <size>"),
             place=str(file),
+            flagged=np.array(flagged, bool),
+            degrees=values[4::5],
         )
 
 
 def find(tree: Tree) -> FoundDataset | None:
     parts = tree.parts(".xml")
-    if not any(part.paired for part in parts.values()):
+    if not any(part.pairs for part in parts.values()):
         return None
     parts = labelled(parts)
     if len(parts) == 1:
@@ -86,15 +115,18 @@ def _image_sets(tree: Tree, whole: Part) -> dict[str, Part]:
         sets["train"] = sets.pop("trainval") - sets.get("val", set())
     if not sets:
         return {}
-    images = {key_of(file) for file in whole.images}
+    partners = {image: label for label, found in whole.pairs.items() for image in found}
+    image_keys = {file: key_of(partners.get(file, file)) for file in whole.images}
+    images = set(image_keys.values())
     labels = {key_of(file) for file in whole.labels}
     sets["other"] = (images | labels).difference(*sets.values())
     return labelled(
         {
             name: Part(
                 whole.root,
-                [file for file in whole.images if key_of(file) in keys],
+                [file for file, key in image_keys.items() if key in keys],
                 [file for file in whole.labels if key_of(file) in keys],
+                {file: found for file, found in whole.pairs.items() if key_of(file) in keys},
                 missing=sorted(keys - images - labels),
             )
             for name, keys in sets.items()
@@ -107,7 +139,7 @@ def _parse(file: Path) -> ElementTree.Element:
         document = ElementTree.fromstring(read_bytes(file))
     except ElementTree.ParseError as error:
         raise UserError(
-            f"{file}:{error.position[0]}: not valid XML ({error}). Mend it, and save it as UTF-8."
+            f"{file}:{error.position[0]}: not valid XML ({error}). Fix it, and save it as UTF-8."
         ) from None
     except (ValueError, LookupError) as error:  # an encoding that the parser lacks
         raise UserError(f"{file}:1: {error}. Save it as UTF-8.") from None
@@ -121,6 +153,45 @@ def _names(file: Path, document: ElementTree.Element) -> list[str]:
     if "" in names:
         raise UserError(f"{_place(file, names.index(''))}: has no <name>.")
     return names
+
+
+def _fields(element: ElementTree.Element) -> _Fields:
+    """An object's children, with those of its box and CVAT's attributes among them."""
+    fields = {child.tag: child for child in element}
+    for child in fields.get("bndbox", ()):
+        fields[child.tag] = child
+    for attribute in fields.get("attributes", ()):
+        if (value := attribute.find("value")) is not None:
+            fields.setdefault(attribute.findtext("name", "").strip().lower(), value)
+    return fields
+
+
+def _text(fields: _Fields, name: str) -> str:
+    return (fields[name].text or "").strip() if name in fields else ""
+
+
+def _box(fields: _Fields, place: Callable[[], str]) -> Sequence[str | float]:
+    """Its corners, and its rotation in degrees."""
+    if not _ODD.isdisjoint(fields) and (box := _odd_box(fields, place())):
+        return box
+    return [*(_text(fields, name) for name in _VALUES[:4]), _text(fields, "rotation") or 0]
+
+
+def _odd_box(fields: _Fields, place: str) -> Sequence[float] | None:
+    shape = fields.get("robndbox")
+    if shape is not None and shape.find("cx") is not None:  # roLabelImg's, in radians
+        names = ("cx", "cy", "w", "h", "angle")
+        x, y, w, h, angle = (number(shape.findtext(name), f"{place}, <{name}>") for name in names)
+        return x - w / 2, y - h / 2, x + w / 2, y + h / 2, math.degrees(angle)
+    if shape is None and "bndbox" not in fields:
+        shape = fields.get("polygon")
+    if shape is not None:
+        xs, ys = ([number(e.text, place) for e in shape.iter() if e.tag[0] == a] for a in "xy")
+        return (min(xs), min(ys), max(xs), max(ys), 0) if xs and ys else None
+    for name in ("angle", "theta"):
+        if number(_text(fields, name) or 0, f"{place}, <{name}>"):
+            raise UserError(f"{place}: {UNKNOWN_ANGLE.format(name)}")
+    return None
 
 
 def _place(file: Path, box: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcg.data.formats import yolo_config
-from mcg.data.formats.base import Entry, FoundDataset, Labels, PairedSplit, Vocabulary
+from mcg.data.formats.base import Entry, FoundDataset, Labels, PairedSplit, Vocabulary, repeats
 from mcg.data.formats.layout import Part, Tree, labelled
 from mcg.data.formats.table import NumberRows, first_true
 from mcg.data.formats.yolo_config import Config
@@ -18,6 +18,7 @@ from mcg.runtime.limits import MAX_CLASSES
 
 _ROUNDING = 1e-6  # of an edge, when centre and size are written with the usual six decimals
 _LARGEST_FRACTION = 2  # above 1 for boxes that overhang; beyond this they can only be pixels
+_WITNESSES = 50  # files of a split that show what its rows are like
 
 
 class _Vocabulary(Vocabulary):
@@ -40,9 +41,19 @@ class _Vocabulary(Vocabulary):
         if (row := first_true(labels < 0)) is not None:
             raise UserError(
                 f"{table.place(row)}: class {keys[row]} is not among the {len(self.classes)} that "
-                f"{self.config.file} names, counted from 0. Add it there, or mend the row."
+                f"{self.config.file} names, counted from 0. Add it there, or fix the row."
             )
         return labels
+
+    @cached_property
+    def tracked(self) -> bool:
+        """Whether rows end in a confidence and a track id. One row alone may be a polygon."""
+        files = [part.root / file for part in self.parts for file in part.labels[:_WITNESSES]]
+        tables = [table for table in map(NumberRows, files) if len(table.widths)]
+        widths = np.concatenate([table.widths for table in tables])
+        ids = np.concatenate([_last_two(table).max(1) for table in tables])
+        all_ids = ((widths > 5) & (widths % 2 == 1) & (ids >= 1) & (ids % 1 == 0)).all()
+        return bool(all_ids and (ids.max() > 1 or (widths == 7).all()))
 
     @cached_property
     def _positions(self) -> dict[int, int]:
@@ -66,7 +77,7 @@ class YoloSplit(PairedSplit):
             return Labels(np.zeros((0, 4)), np.zeros(0, np.int64), str)
         table = NumberRows(self.root / source)
         labels = self.vocabulary.labels(table)
-        xyxy = _pixels(_corners(table, self.vocabulary.config.pose), np.array(size * 2))
+        xyxy = _pixels(_corners(table, _shape_widths(table, self.vocabulary)), np.array(size * 2))
         return Labels(xyxy, labels, table.place)
 
 
@@ -81,7 +92,7 @@ def find_file(file: Path) -> FoundDataset | None:
     parts = config.locate_splits()
     if not any(part.labels for part in parts.values()):
         return None
-    unfound = {name: Part(file.parent, [], []) for name in config.unfound}
+    unfound = {name: Part(file.parent) for name in config.unfound}
     return _found(config, labelled(parts) | unfound)
 
 
@@ -109,12 +120,50 @@ def _keys(table: NumberRows) -> NDArray[np.int64]:
     return keys.astype(np.int64)
 
 
-def _corners(table: NumberRows, pose: bool) -> NDArray[np.float64]:
-    """(N, 4) as fractions. With `pose`, what follows a box is key points, and is passed over."""
-    widths = table.widths.clip(max=5) if pose else table.widths
+def _last_two(table: NumberRows) -> NDArray[np.float64]:
+    return table.values.take((table.starts + table.widths)[:, None] - [2, 1], mode="clip")
+
+
+def _shape_widths(table: NumberRows, vocabulary: _Vocabulary) -> NDArray[np.int64]:
+    """How many of each row's values are its class and its box or polygon.
+
+    Key points, a confidence and a track id may follow them.
+    """
+    widths = table.widths
+    if vocabulary.config.pose or (widths <= 5).all() or _has_key_points(table):
+        return widths.clip(max=5)
+    (before, last), odd = _last_two(table).T, widths % 2 == 1
+    most = np.maximum(before, last)
+    both = odd & (widths > 5) & (most >= 1) & (most % 1 == 0) & (np.minimum(before, last) <= 1)
+    if (both & (most == 1)).any() and not (both & (most > 1)).any() and not vocabulary.tracked:
+        both[:] = False  # a polygon that ends on the image's edge
+    # Among polygons, one row with a value too many has more likely lost one.
+    one = ~odd & ((widths == 6) | ((widths > 8) & (~odd).all()))
+    ids = one & (last > 1)
+    repeated = np.zeros(len(widths), bool)
+    repeated[ids] = repeats(np.array([table.values[table.starts[ids]], last[ids]]))
+    known = ((last >= 0) & (last <= 1)) | ((last % 1 == 0) & (last >= -1))  # -1 is no track
+    if (row := first_true(repeated | (one & ~known))) is not None:
+        raise UserError(
+            f"{table.place(row)}: its last value, {last[row]:g}, is neither a confidence nor the "
+            "id of one track. If it is an angle, write the box as its four corners."
+        )
+    return widths - one - 2 * both
+
+
+def _has_key_points(table: NumberRows) -> bool:
+    """Whether each box is followed by points of x, y and a visibility of 0, 1 or 2."""
+    width = int(table.widths[0])
+    if width < 8 or (width - 5) % 3 or (table.widths != width).any():
+        return False
+    return bool(np.isin(table.first(width)[:, 7::3], (0, 1, 2)).all())
+
+
+def _corners(table: NumberRows, widths: NDArray[np.int64]) -> NDArray[np.float64]:
+    """(N, 4) as fractions, from the first `widths` values of the rows."""
     if (row := first_true((widths < 5) | (widths % 2 == 0))) is not None:
         raise UserError(
-            f"{table.place(row)}: {widths[row]} values, where YOLO has 5 (class, centre x, "
+            f"{table.place(row)}: {table.widths[row]} values, where YOLO has 5 (class, centre x, "
             "centre y, width, height) or a class and a polygon's points."
         )
     boxes = table.first(5)[:, 1:]
@@ -122,8 +171,9 @@ def _corners(table: NumberRows, pose: bool) -> NDArray[np.float64]:
     centres, halves = boxes[:, :2], boxes[:, 2:] / 2
     corners = np.hstack([centres - halves, centres + halves])
     if (polygons := widths > 5).any():
-        points = np.delete(table.values, table.starts).reshape(-1, 2)
-        starts = (table.starts - np.arange(len(widths))) // 2
+        column = np.arange(len(table.values)) - table.starts.repeat(table.widths)
+        points = table.values[(column > 0) & (column < widths.repeat(table.widths))].reshape(-1, 2)
+        starts = (widths // 2).cumsum() - widths // 2
         bounds = np.hstack([edge.reduceat(points, starts) for edge in (np.minimum, np.maximum)])
         corners[polygons], largest[polygons] = bounds[polygons], np.abs(bounds[polygons]).max(1)
     if (row := first_true(largest > _LARGEST_FRACTION)) is not None:

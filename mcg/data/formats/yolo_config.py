@@ -4,26 +4,18 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from mcg.data.formats.base import distinct
-from mcg.data.formats.layout import (
-    IMAGE_FOLDERS,
-    NAME_FILES,
-    ROLE_FOLDERS,
-    Part,
-    Tree,
-    is_inside,
-    label_files,
-    split_name,
-    split_of,
-)
-from mcg.data.formats.text import begins_like, read_bytes, read_lines, whole_number
+from mcg.data.formats.layout import NAME_FILES, Part, Tree, label_files
+from mcg.data.formats.pairing import IMAGE_FOLDERS, ROLE_FOLDERS, is_inside, pair
+from mcg.data.formats.split_names import split_name, split_of
+from mcg.data.formats.text import beginning, read_lines, whole_number
 from mcg.errors import UserError
 from mcg.images.decode import IMAGE_SUFFIXES
+from mcg.runtime import documents
 from mcg.runtime.console import notice
 from mcg.runtime.limits import MAX_CLASSES
 from mcg.runtime.walk import suffix_of, walk
@@ -82,9 +74,10 @@ class Config:
         images: list[str] = []
         labels: list[str] = []
         missing: list[str] = []
+        twins_of = cache(lambda folder: list(_with_labels(folder, self.file.parent)))
         for place in places:
             if place.is_dir():
-                files = [f"{top}/{file}" for top in _with_labels(place) for file in walk(top)]
+                files = [f"{top}/{file}" for top in twins_of(place) for file in walk(top)]
                 images += [file for file in files if suffix_of(file) in IMAGE_SUFFIXES]
                 texts = label_files(files, ".txt")
                 labels += [file for file in texts if is_inside(file, ["labels"])] or texts
@@ -96,9 +89,10 @@ class Config:
                     missing.append(line)
                     continue
                 images.append(str(image))
-                twins = (top / f"{image.stem}.txt" for top in _with_labels(image.parent))
+                twins = (top / f"{image.stem}.txt" for top in twins_of(image.parent))
                 labels += [str(twin) for twin in twins if twin.is_file()][-1:]
-        return Part(self.file.parent, sorted(set(images)), sorted(set(labels)), missing)
+        images, labels = sorted(set(images)), sorted(set(labels))
+        return Part(self.file.parent, images, labels, pair(images, labels), missing)
 
 
 def find_yaml(tree: Tree) -> Path | None:
@@ -118,14 +112,7 @@ def find_names(tree: Tree) -> Config:
 
 
 def read_yaml(file: Path) -> Config:
-    try:
-        # This loader leaves every value as text, so that a class called "no" stays one.
-        document = yaml.load(read_bytes(file), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{file}:{mark.line + 1}" if mark else file
-        cause = getattr(error, "problem", "save it as UTF-8")
-        raise UserError(f"{place}: not valid YAML: {cause}.") from None
+    document = documents.read_yaml(file)
     if not isinstance(document, dict):
         raise UserError(f"{file}: expected the keys train, val and names.")
     names = document.get("names") or []
@@ -137,7 +124,7 @@ def read_yaml(file: Path) -> Config:
     if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
         raise UserError(f"{file}: names must be a list, or a mapping from numbers to names.")
     if count != len(names):
-        raise UserError(f"{file}: nc is {count}, but there are {len(names)} names. Mend either.")
+        raise UserError(f"{file}: nc is {count}, but there are {len(names)} names. Fix either.")
     numbered = {whole_number(key, f"{file}: names"): name for key, name in names.items()}
     return Config(file, distinct(dict(sorted(numbered.items()))), document)
 
@@ -164,18 +151,25 @@ def _choose_yaml(files: list[Path]) -> Path | None:
     def rank(file: Path) -> tuple[int, bool]:
         return len(file.parts), file.name not in _USUAL_NAMES
 
-    files = [file for file in files if file.name in _USUAL_NAMES or begins_like(file, _SIGNATURE)]
+    files = [
+        file for file in files if file.name in _USUAL_NAMES or _SIGNATURE.search(beginning(file))
+    ]
     files.sort(key=rank)
     if len(files) > 1 and rank(files[0]) == rank(files[1]):
         raise UserError(f"{files[0]} and {files[1]} both describe a data set. Name the one to use.")
     return files[0] if files else None
 
 
-def _with_labels(folder: Path) -> Iterator[Path]:
-    """A folder of images, then its twin: the last `images` of the path becomes `labels`."""
+def _with_labels(folder: Path, root: Path) -> Iterator[Path]:
+    """A folder of images, then its twin, in whose path the last `images` becomes `labels`.
+
+    Where the path has no `images`, any of its folders below `root` may.
+    """
     yield folder
-    for above in (folder, *folder.parents):
-        if above.name.lower() in IMAGE_FOLDERS:
-            twins = (t for t in above.parent.iterdir() if t.name.lower() == "labels")
-            yield from filter(Path.is_dir, (twin / folder.relative_to(above) for twin in twins))
+    above = (folder, *folder.parents)
+    named = [one for one in above if one.name.lower() in IMAGE_FOLDERS][:1]
+    for one in named or [one for one in above if one.parent.is_relative_to(root)]:
+        tops = (top for top in one.parent.iterdir() if top.name.lower() == "labels")
+        if twins := [twin for top in tops if (twin := top / folder.relative_to(one)).is_dir()]:
+            yield from twins
             return

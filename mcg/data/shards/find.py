@@ -18,6 +18,7 @@ from mcg.data.shards.store import FolderStore, Store, shown
 from mcg.data.shards.tars import SUFFIXES
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
+from mcg.images.pixel_rule import PixelRule
 
 MOST_TARS = 100_000
 
@@ -113,6 +114,9 @@ def _packed(path: Path | str, store: Store, index: dict[str, Any]) -> Shards:
             tuple(entry["id"] for entry in index["classes"]),
         )
         splits = {name: PackedSplit(store, name, entry) for name, entry in index["splits"].items()}
-        return Shards(path, FoundDataset("shards", classes, splits), index["fingerprint"])
+        rule = PixelRule.from_json(index["pixel_rule"]) if "pixel_rule" in index else None
+        return Shards(
+            path, FoundDataset("shards", classes, splits, pixel_rule=rule), index["fingerprint"]
+        )
     except (KeyError, TypeError) as error:
         raise store.damaged(INDEX, f"is incomplete ({error})") from None

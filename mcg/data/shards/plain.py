@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from mcg.data.formats.base import FoundDataset, checked_sample
-from mcg.data.formats.layout import split_name
 from mcg.data.formats.record import Label, read_record
+from mcg.data.formats.split_names import split_name
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.data.shards.catalog import Contents, catalog, place_of

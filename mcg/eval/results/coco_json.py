@@ -5,19 +5,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from mcg.data.formats.coco import read_json
+from mcg.data.formats.coco_file import Annotation, Sections, batches, boxes_of, parse
 from mcg.data.formats.text import numbers
 from mcg.data.sample import Sample
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.eval.results.rows import ImageNames, Rows
+from mcg.geometry.boxes import around_rotated, xywh_to_xyxy, xyxy_to_xywh
 
 _ENTRY = '{"image_id": 1, "category_id": 1, "bbox": [left, top, width, height], "score": 0.9}'
 
 
 def read_coco(file: Path, samples: Sequence[Sample]) -> Rows:
+    """Where a detection has a name beside a number, for its image or its class, the name counts."""
     entries, file_names, classes = _open(file)
     find = cache(_image_finder(file, samples))
 
@@ -25,39 +28,58 @@ def read_coco(file: Path, samples: Sequence[Sample]) -> Rows:
         return f"{file}: detection {row + 1}"
 
     images: list[int] = []
-    values: list[Any] = []
-    for row, entry in enumerate(entries):
-        try:
-            named = entry["image_id"]
-            image = find(file_names.get(named, named))
-            left, top, width, height = entry["bbox"]
-            values += (left, top, width, height, entry["score"], entry["category_id"])
-        except KeyError as error:
-            raise UserError(f"{place(row)}: has no {error}. Each is like {_ENTRY}.") from None
-        except (TypeError, ValueError):
-            raise UserError(f"{place(row)}: is not like {_ENTRY}.") from None
-        if image is None:
-            known = samples[0].name if samples[0].image_id is None else samples[0].image_id
-            raise UserError(
-                f"{place(row)}: image {file_names.get(named, named)!r} is not in this split, "
-                f"whose first is {known!r}. Check --split, and give as --data the labels that the "
-                "results were made for."
-            )
-        images.append(image)
-    table = numbers(values, lambda at: place(at // 6)).reshape(-1, 6)
-    return Rows(np.array(images, np.int64), table[:, :4], table[:, 4], table[:, 5], place, classes)
+    names: list[Any] = []
+    tables = [np.zeros((0, 7))]
+    for batch, inside in batches(entries, Annotation, place):
+        for row, one in enumerate(batch):
+            named = one.file_name or one.image_id
+            if None in (named, one.bbox, one.score, one.category_id) or type(named) in (list, dict):
+                raise UserError(f"{inside(row)}: {_lacking(one)} Each is like {_ENTRY}.")
+            if (image := find(named := file_names.get(named, named))) is None:
+                raise _stranger(inside(row), named, samples[0])
+            images.append(image)
+        names += [one.category_name for one in batch]
+        xywh, degrees, _ = boxes_of(batch, inside)
+        scores = numbers([one.score for one in batch], inside)
+        ids = numbers([one.category_id for one in batch], inside)
+        tables.append(np.column_stack([xywh, scores, ids, degrees]))
+    table = np.vstack(tables)
+    xywh, (scores, ids, degrees) = table[:, :4], table[:, 4:].T
+    if degrees.any():
+        xywh = xyxy_to_xywh(around_rotated(xywh_to_xyxy(xywh), degrees))
+    # Tools that know no names write the number again.
+    named = all(isinstance(name, str) for name in names) and not all(map(str.isdecimal, names))
+    return Rows(
+        np.array(images, np.int64), xywh, scores, ids, place, classes, names if named else None
+    )
 
 
-def _open(file: Path) -> tuple[list[Any], dict[Any, str], Classes | None]:
+def _lacking(one: Annotation) -> str:
+    keys = ("image_id", "bbox", "score", "category_id")
+    return f"has no {next((key for key in keys if getattr(one, key) is None), 'image_id')!r}."
+
+
+def _stranger(place: str, named: object, first: Sample) -> UserError:
+    known = first.name if first.image_id is None or isinstance(named, str) else first.image_id
+    return UserError(
+        f"{place}: image {named!r} is not in this split, whose first is {known!r}. Check --split, "
+        "and give as --data the labels that the results were made for."
+    )
+
+
+def _open(file: Path) -> tuple[list[msgspec.Raw], dict[Any, str], Classes | None]:
     """The detections and, from a whole COCO file, its own names for images and classes."""
-    content = read_json(file)
+    content = parse(file, list[msgspec.Raw] | Sections)
     if isinstance(content, list):
         return content, {}, None
     try:
-        names = {int(one["id"]): str(one["name"]) for one in content["categories"]}
-        file_names = {image["id"]: image["file_name"] for image in content["images"]}
-        return list(content["annotations"]), file_names, Classes((*names.values(),), (*names,))
-    except (KeyError, TypeError, ValueError):
+        categories, images = (
+            map(msgspec.json.decode, x) for x in (content.categories, content.images)
+        )
+        names = {int(one["id"]): str(one["name"]) for one in categories}
+        file_names = {image["id"]: image["file_name"] for image in images}
+        return content.annotations[:], file_names, Classes((*names.values(),), (*names,))
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         raise UserError(f"{file}: holds no COCO results, which are a list of {_ENTRY}.") from None
 
 
