@@ -24,7 +24,10 @@ def write_video(path, images, times=None, rotation=0):
         stream = container.add_stream("png", 25)
         stream.height, stream.width = images[0].shape[:2]
         stream.pix_fmt, stream.codec_context.time_base = "rgb24", MILLISECOND
-        stream.set_display_rotation(rotation)
+        if rotation and not hasattr(stream, "set_display_rotation"):
+            pytest.skip("this PyAV reads a rotation, but cannot write one")
+        if rotation:
+            stream.set_display_rotation(rotation)
         for number, image in enumerate(images):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
             frame.pts, frame.time_base = times[number] if times else 40 * number, MILLISECOND
