@@ -114,3 +114,29 @@ def test_yolo_results_count_from_zero_and_score_by_name(cli, exact, tmp_path, fo
     assert set(np.loadtxt(tmp_path / "results/a.txt")[:, 0]) == {0, 1}
     options = "--results", tmp_path / "results", "--split", "train", "--json"
     assert json.loads(cli("eval", "--data", tmp_path / "data", *options)[1])["AP"] == 100
+
+
+def test_earlier_yolo_results_score_rightly_or_are_refused(cli, exact, tmp_path):
+    """Those had no names, and the ids of the training data, from 1. The last class is absent."""
+    Image.fromarray(painted(128, 128, [(0, 0, 32, 32), (64, 64, 96, 96)], [0, 0])).save(
+        tmp_path / "a.png"
+    )
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/a.txt").write_text("1 0.125 0.125 0.25 0.25 0.9\n1 0.625 0.625 0.25 0.25 0.8")
+
+    def scored(format, *more):
+        cli(
+            "predict",
+            exact(),
+            tmp_path / "a.png",
+            "--out",
+            tmp_path / format,
+            "--as-labels",
+            format,
+        )
+        options = "--results", tmp_path / "old", "--split", "train", "--json", *more
+        _, text, error = cli("eval", "--data", tmp_path / format, *options)
+        return json.loads(text)["AP"] if text else error
+
+    assert scored("voc") == 100
+    assert "Pass --id-offset -1" in scored("yolo") and scored("yolo", "--id-offset", -1) == 100

@@ -13,6 +13,7 @@ from mcg.detections.write import COCO_FILE
 from mcg.errors import UserError
 from mcg.eval.classes import check_classes
 from mcg.eval.results.coco_json import read_coco
+from mcg.eval.results.numbering import check_numbering
 from mcg.eval.results.rows import Rows
 from mcg.eval.results.text import read_text
 from mcg.eval.tables import Floats, Ints
@@ -52,7 +53,10 @@ def read_results(
             f"{path}: images with no detections: {len(empty):,} of {len(samples):,} "
             f"(first: {samples[empty[0]].name})"
         )
-    return [found[part] for part in np.split(order, counts.cumsum())[:-1]]
+    results = [found[part] for part in np.split(order, counts.cumsum())[:-1]]
+    if rows.yolo and not rows.classes:
+        check_numbering(path, results, samples, id_offset)
+    return results
 
 
 def _read(path: Path, samples: Sequence[Sample], allow_missing: bool) -> Rows:

@@ -22,6 +22,7 @@ class Rows:
     ids: Floats  # (N,) class ids
     place: Callable[[int], str]  # where a row is written
     classes: Classes | None = None  # where the results name their own
+    yolo: bool = False
     names: Sequence[str] | None = None  # (N,) where each row names its class
 
 

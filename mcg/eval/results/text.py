@@ -55,7 +55,9 @@ def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial
     sizes = np.array([(sample.width, sample.height) for sample in samples])[images]
     centres, extents = table[:, 1:3] * sizes, table[:, 3:5] * sizes
     xywh = np.hstack([centres - extents / 2, extents])
-    return Rows(images, xywh, table[:, 5], table[:, 0], place, _named_classes(folder, table))
+    return Rows(
+        images, xywh, table[:, 5], table[:, 0], place, _named_classes(folder, table), yolo=True
+    )
 
 
 def _named_classes(folder: Path, table: Floats) -> Classes | None:
