@@ -18,7 +18,9 @@ def test_any_family_gives_the_four_maps_and_has_no_unused_parameter(name):
     assert all(parameter.grad is not None for parameter in backbone.parameters())
 
 
-@pytest.mark.parametrize(("name", "theirs"), [("test_resnet", 1e-5), ("tf_efficientnet_lite0", 1e-3)])
+@pytest.mark.parametrize(
+    ("name", "theirs"), [("test_resnet", 1e-5), ("tf_efficientnet_lite0", 1e-3)]
+)
 def test_its_norms_keep_their_epsilon(name, theirs):
     model = build_model("mcg-nano", backbone=f"timm/{name}", norm_eps=1e-4)
     for part, expected in (model.backbone, theirs), (model.neck, 1e-4):
