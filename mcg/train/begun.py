@@ -18,6 +18,7 @@ def continued(recipe: Recipe, stored: dict[str, Any]) -> Recipe:
     changes: dict[str, Any] = {} if recipe.batch_given else {"batch": stored["batch"]}
     if recipe.model == AUTO:
         changes |= {"model": stored["model"], "backbone": recipe.backbone or stored.get("backbone")}
+        changes["architecture"] = stored.get("architecture", {}) | recipe.architecture
     if recipe.size == AUTO:
         changes["size"] = stored["size"]
     if recipe.size == AUTO or recipe.init:

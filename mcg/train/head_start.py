@@ -34,8 +34,12 @@ def inherited(recipe: Recipe) -> Recipe:
             native = recipe.augmentation.native or card.native
             changes |= {"size": str(card.size), "augmentation": {"native": native}}
     if recipe.model == AUTO:
-        name, _ = as_variant(config)
-        changes |= {"model": name, "backbone": recipe.backbone or config.backbone}
+        name, differences = as_variant(replace(config, backbone=None))
+        changes |= {
+            "model": name,
+            "architecture": differences | recipe.architecture,
+            "backbone": recipe.backbone or config.backbone,
+        }
     return recipe.changed(changes)
 
 
