@@ -6,11 +6,14 @@ import glob
 import os
 import re
 import shutil
+import signal
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import FrameType
 
 from mcg.errors import UserError
 
@@ -19,8 +22,9 @@ OUTPUT_MARK = ".mcg-output"  # lists the entries of its folder that mcg wrote, o
 
 _SCRATCH = re.compile(rf"\.(.*)\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}")
 _INSIDE = "mcg"  # what a scratch folder is called when it lies in the folder that it will fill
-_NEVER_DATA = {".csv", ".html", ".idx", ".json", ".tar"}
+_NEVER_DATA = {".csv", ".fingerprints", ".html", ".idx", ".json", ".tar"}
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+_handlers: set[object] = set()  # ours, of blocks that may lie one inside another
 
 
 class NotWritten(UserError):
@@ -125,12 +129,36 @@ def _scratch(beside: Path, path: Path, folder: bool) -> Iterator[Path]:
     except OSError as error:
         raise NotWritten(path, error.strerror) from None
     try:
-        with _lock(scratch):
+        with _lock(scratch), _removed_if_killed(scratch):
             yield scratch
     except (OSError, NotWritten) as error:
         raise _renamed(error, scratch, path) from None
     finally:
         _remove(scratch)
+
+
+@contextmanager
+def _removed_if_killed(scratch: Path) -> Iterator[None]:
+    """SIGTERM and SIGHUP end a process without running its `finally` blocks."""
+    main, owner = threading.current_thread() is threading.main_thread(), os.getpid()
+    fatal = (signal.SIGTERM, signal.SIGHUP) if main else ()
+    before = {n: was for n in fatal if (was := signal.getsignal(n)) in (signal.SIG_DFL, *_handlers)}
+
+    def die(number: int, frame: FrameType | None) -> None:
+        if os.getpid() == owner:  # not a forked worker
+            _remove(scratch)
+        signal.signal(number, before[signal.Signals(number)])
+        signal.raise_signal(number)
+
+    _handlers.add(die)
+    for number in before:
+        signal.signal(number, die)
+    try:
+        yield
+    finally:
+        _handlers.remove(die)
+        for number, was in before.items():
+            signal.signal(number, was)
 
 
 def _renamed(error: OSError | NotWritten, scratch: Path, path: Path) -> Exception:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from mcg.allocator import keep_freed_memory
-from mcg.data.dataset import open_dataset
-from mcg.data.formats.layout import split_name
+from mcg.api.scored_images import scored_images
+from mcg.detections.class_map import ClassesLike
 from mcg.errors import UserError
 from mcg.eval.benchmark import Benchmark
 from mcg.eval.classes import check_classes
@@ -16,7 +16,7 @@ from mcg.eval.summary import Evaluation
 from mcg.files import atomic_folder
 from mcg.geometry.size import Size
 from mcg.model.hub import locate
-from mcg.runtime.console import notice, track
+from mcg.runtime.console import printable, track
 
 if TYPE_CHECKING:
     from mcg.infer.detector import Detector
@@ -38,6 +38,8 @@ def evaluate(
     out: Path | str | None = None,
     id_offset: int = 0,
     allow_missing: bool = False,
+    classes: ClassesLike | None = None,
+    include_trained: bool = False,
     engine: Engine = "numpy",
     device: str | None = None,
 ) -> Evaluation:
@@ -57,6 +59,9 @@ def evaluate(
         out: A new folder for report.html and scores.json.
         id_offset: Added to the results' class ids.
         allow_missing: Score an image that has no results file as one with no detections.
+        classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
+            or van=car,* or a file. By default as in training.
+        include_trained: Also score images that a model trained on.
         engine: What computes the coco protocol.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
@@ -67,14 +72,17 @@ def evaluate(
         raise UserError("--tile and --nms-iou go with --weights.")
     if isinstance(source, Path | str):
         path = _existing(source) if results else locate(source)
-        data = unseen_part(data, split, [] if results else [path])
+        if size and not results:
+            Size.parse(size)  # a cheap mistake should not wait for torch
     elif (size, tile, device, nms_iou) != (None,) * 4:
         raise UserError(
             "a Detector has its size, tile, NMS and device. Give them to Detector.load."
         )
 
     with atomic_folder(Path(out)) if out else nullcontext() as scratch:
-        benchmark = Benchmark(data, split, protocol, engine, threshold)
+        models = [] if results else [path if isinstance(source, Path | str) else source.card]
+        scored = scored_images(data, split, models, classes, include_trained, bool(results))
+        benchmark = Benchmark(data, split, protocol, engine, threshold, scored)
         if not isinstance(source, Path | str):
             evaluation = evaluate_detector(benchmark, source, "the detector")
         elif results:
@@ -107,6 +115,8 @@ def compare(
     out: Path | str | None = None,
     id_offsets: Sequence[int] = (),
     allow_missing: bool = False,
+    classes: ClassesLike | None = None,
+    include_trained: bool = False,
     device: str | None = None,
 ) -> list[Evaluation]:
     """Score several detectors on the same images, as `mcg compare` does.
@@ -122,6 +132,9 @@ def compare(
         out: A new folder for report.html and scores.json.
         id_offsets: Added to the results' class ids: one for all, or one for each.
         allow_missing: Score an image that has no results file as one with no detections.
+        classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
+            or van=car,* or a file. By default as in training.
+        include_trained: Also score images that a model trained on.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
     from mcg.eval.report import write_comparison
@@ -135,10 +148,11 @@ def compare(
     each_size = _for_each(count, "--size", [*map(str, sizes)] or [None])
     offsets = _for_each(count, "--id-offset", id_offsets or [0])
     paths = [locate(detector) for detector in detectors]
-    data = unseen_part(data, split, list(filter(_is_weights, paths)))
 
     with atomic_folder(Path(out)) if out else nullcontext() as scratch:
-        benchmark = Benchmark(data, split, protocol, threshold=threshold)
+        models = list(filter(_is_weights, paths))
+        scored = scored_images(data, split, models, classes, include_trained, len(models) < count)
+        benchmark = Benchmark(data, split, protocol, threshold=threshold, scored=scored)
         evaluations = [
             evaluate_weights(benchmark, path, name, size, device)
             if _is_weights(path)
@@ -148,25 +162,6 @@ def compare(
         if scratch:
             write_comparison(scratch, evaluations, benchmark.split)
     return evaluations
-
-
-def unseen_part(data: Path | str, split: str, weights: list[Path]) -> Path | str:
-    """`data`, unless it has no val and one of the runs trained on it: then what that held out."""
-    if split_name(split) != "val" or not weights or "val" in (dataset := open_dataset(data)).splits:
-        return data
-
-    from mcg.train.run_folder import RunFolder
-
-    paths = [path.resolve() for path in weights]
-    runs = [path if path.is_dir() else path.parent for path in paths]
-    held = [shards for run in runs if (shards := RunFolder(run).held_out_from(dataset))]
-    if not held:
-        return data
-    parts = (tuple(sample.name for sample in open_dataset(shards).split("val")) for shards in held)
-    if len(held) > 1 and len(set(parts)) > 1:
-        raise UserError(f"{data}: these runs held out different images. Score each by itself.")
-    notice(f"{data} has no validation split: scoring the images that training held out.")
-    return held[0]
 
 
 def evaluate_weights(
@@ -188,15 +183,20 @@ def evaluate_weights(
 def evaluate_detector(benchmark: Benchmark, detector: "Detector", name: str) -> Evaluation:
     """Every model that `evaluate` and `compare` score comes through here."""
     keep_freed_memory()
-    check_classes(name, detector.classes, benchmark.classes, benchmark.labels)
+    class_map = benchmark.class_map
+    if class_map and class_map.pairs == detector.card.class_map:
+        class_map = None  # its classes are the new ones already
+    own = class_map.of(detector.classes).classes if class_map else detector.classes
+    check_classes(name, own, benchmark.classes, benchmark.labels)
     found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
+    found = map(class_map, found) if class_map else found
     return benchmark.of_detections(list(found), name, detector.setting, detector.threshold)
 
 
 def _existing(results: Path | str) -> Path:
     """Checked before the seconds that labels take to load."""
     if not (path := Path(results).expanduser()).exists():
-        raise UserError(f"{results}: no such file or folder.")
+        raise UserError(printable(f"{results}: no such file or folder."))
     return path
 
 

@@ -58,7 +58,9 @@ def plain_errors(program: str) -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        print(f"{program}: {error}", file=sys.stderr)
+        from mcg.runtime.console import printable
+
+        print(printable(f"{program}: {error}"), file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

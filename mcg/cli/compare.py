@@ -20,6 +20,8 @@ def run(
     json: bool = False,
     id_offset: UseAppendAction[tuple[int, ...]] = (),
     allow_missing: bool = False,
+    classes: str | None = None,
+    include_trained: bool = False,
     device: str | None = None,
 ) -> None:
     """Put several detectors in one table, and with --out their pictures side by side.
@@ -36,6 +38,9 @@ def run(
         json: Print the scores as one JSON object.
         id_offset: Added to the results' class ids. Give it once, or once for each detector.
         allow_missing: Score an image that has no results file as one with no detections.
+        classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
+            or van=car,* or a file. By default as in training.
+        include_trained: Also score images that a model trained on.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
     from mcg.api.evaluation import compare
@@ -53,6 +58,8 @@ def run(
         out=out,
         id_offsets=id_offset,
         allow_missing=allow_missing,
+        classes=classes,
+        include_trained=include_trained,
         device=device,
     )
     if json:

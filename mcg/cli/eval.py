@@ -19,6 +19,8 @@ def run(
     json: bool = False,
     id_offset: int = 0,
     allow_missing: bool = False,
+    classes: str | None = None,
+    include_trained: bool = False,
     engine: Literal["numpy", "pycocotools"] = "numpy",
     device: str | None = None,
 ) -> None:
@@ -40,6 +42,9 @@ def run(
         json: Print the scores as one JSON object.
         id_offset: Added to the results' class ids: 1 if they count from 0 and the data from 1.
         allow_missing: Score an image that has no results file as one with no detections.
+        classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
+            or van=car,* or a file. By default as in training.
+        include_trained: Also score images that a model trained on.
         engine: What computes the coco protocol. Both give the same numbers; pycocotools is slow.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
@@ -58,6 +63,8 @@ def run(
         out=out,
         id_offset=id_offset,
         allow_missing=allow_missing,
+        classes=classes,
+        include_trained=include_trained,
         engine=engine,
         device=device,
     )

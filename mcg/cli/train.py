@@ -23,6 +23,8 @@ def run(
     freeze: tuple[str, ...] = (),
     queries: int | None = None,
     native: bool = False,
+    classes: str | None = None,
+    bands: str | None = None,
     gpus: int | None = None,
     runtime: Options = Options(),  # noqa: B008
 ) -> None:
@@ -49,6 +51,8 @@ def run(
         freeze: Parts that keep their first weights, such as backbone and encoder.
         queries: The most objects that the model finds in one pass. Chosen along with the size.
         native: Train on crops at the images' own resolution, and predict in tiles.
+        classes: Keep, drop, merge or rename classes: car,van or van=car,* or a file.
+        bands: The bands to take from multi-band TIFFs, counted from 1, such as 4,3,2.
         gpus: Train on this many GPUs of this machine, each in a process of its own.
     """
     if gpus is not None and "WORLD_SIZE" not in os.environ:
@@ -74,6 +78,8 @@ def run(
         init=init,
         freeze=freeze,
         queries=queries,
+        classes=classes,
+        bands=bands,
         augmentation={"native": True} if native else None,
         options=runtime,
     )

@@ -116,12 +116,13 @@ class Dataset:
             return self
         split = self.splits.get("train") or next(iter(self.splits.values()))
         rule = self.pixel_rule.fitted(_deep_images(split, self.pixel_rule))
-        return self if rule == self.pixel_rule else self.with_pixel_rule(rule)
+        return self if rule == self.pixel_rule else self.changed(self.class_map, rule)
 
-    def with_pixel_rule(self, rule: PixelRule) -> "Dataset":
-        changed = copy.copy(self)
-        changed.pixel_rule = rule
-        vars(changed).pop("splits", None)
+    def changed(self, class_map: ClassMap | None, rule: PixelRule) -> "Dataset":
+        """The same files, with other classes or another pixel rule."""
+        changed = Dataset(self.path, self._found, class_map, rule, self._stored_fingerprint)
+        if class_map == self.class_map and "_relabel" in vars(self):
+            changed._relabel = self._relabel  # or its notices would come twice
         return changed
 
     def split(self, name: str) -> Split:
@@ -193,7 +194,8 @@ def _find(
     path: Path | str, cache: Path | None, rule: PixelRule
 ) -> Shards | tuple[Path, FoundDataset, None]:
     if is_url(path):
-        return shards_at(str(path), cache)
+        scheme, _, rest = str(path).partition("://")
+        return shards_at(f"{scheme.lower()}://{rest}", cache)
     # Not resolved: a link's own name may be what says which split it is.
     path = Path(os.path.normpath(Path(path).expanduser().absolute()))
     if shards := packed_in(path) or (not path.is_dir() and tars_in(path)):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,13 +60,10 @@ class ClassMap:
         """Refuse a name that is none of the `known` classes, as a misspelt one would be."""
         names = list(dict.fromkeys(name for classes in known for name in classes.names))
         keys = set(map(name_key, names))
-        olds = {name_key(old) for old, _ in self.pairs}
-        merged = {name_key(new) for _, new in self.pairs if name_key(new) in keys - olds}
         for old, new in self.pairs:
-            # Classes that were merged before, by `pack` or `train`, are known by their new name.
-            done = name_key(new) in merged and not any(
-                name_key(other) in keys for other, same in self.pairs if same == new
-            )
+            # Classes that `pack` or `train` has merged are known by their new name alone.
+            others = {name_key(one) for one, same in self.pairs if same == new} - {name_key(new)}
+            done = name_key(new) in keys and not others & keys
             if old != _REST and name_key(old) not in keys and not done:
                 raise UserError(
                     f"--classes: there is no class {old!r}. The classes are "
@@ -134,7 +131,7 @@ def _items(given: str | Path) -> object:
     return read_yaml(path)
 
 
-def _pairs(items: object) -> list[tuple[str, str]]:
+def _pairs(items: Any) -> list[tuple[str, str]]:
     """A mapping gives an old name its new one, or a new name the list of its old ones."""
     pairs: list[tuple[object, object]] = []
     if isinstance(items, Mapping):
@@ -143,10 +140,15 @@ def _pairs(items: object) -> list[tuple[str, str]]:
                 pairs += [(old, key) for old in value]
             else:
                 pairs.append((key, "" if value in (None, "null", "~") else value))
-    elif isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
-        parts = (item.partition("=") for item in items if item.strip())
-        pairs += [(old, new if sign else old) for old, sign, new in parts]
+    else:
+        for item in items if isinstance(items, list | tuple) else [None]:
+            if not isinstance(item, str):  # a pair, as a run's record has them
+                is_pair = isinstance(item, list | tuple) and len(item) == 2
+                pairs.append((item[0], item[1]) if is_pair else (None, None))
+            elif item.strip():
+                old, sign, new = item.partition("=")
+                pairs.append((old, new if sign else old))
     names = [(old, new) for old, new in pairs if isinstance(old, str) and isinstance(new, str)]
-    if len(names) < len(pairs) or (items and not pairs and not isinstance(items, list)):
+    if len(names) < len(pairs):
         raise UserError("--classes: give a list of names, or a mapping from old names to new ones.")
     return names

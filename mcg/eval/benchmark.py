@@ -2,14 +2,27 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from mcg.data.dataset import open_dataset
+from mcg.data.dataset import Dataset, open_dataset
 from mcg.data.shards.store import shown
+from mcg.data.split import Split
+from mcg.data.views import Subset
 from mcg.detections import Detections
 from mcg.errors import UserError
 from mcg.eval.results import read_results
-from mcg.eval.score import Engine, Protocol, check_engine, score, without_images
+from mcg.eval.score import Engine, Protocol, check_engine, score
 from mcg.eval.summary import Evaluation, Setting
+
+
+class Scored(NamedTuple):
+    """The images to score."""
+
+    dataset: Dataset
+    split: Split
+    positions: list[int] | None = None  # in the split, where the rest were trained on
+    name: str | None = None  # of those, if it is not the split's
+    trained_on: int = 0  # how many of them a detector trained on
 
 
 class Benchmark:
@@ -22,16 +35,22 @@ class Benchmark:
         protocol: Protocol = "coco",
         engine: Engine = "numpy",
         threshold: float | None = None,
+        scored: Scored | None = None,
     ) -> None:
         check_engine(protocol, engine)
         if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"threshold {threshold}: give a score from 0 to 1.")
         self.threshold = threshold
-        dataset = open_dataset(data)
+        if scored is None:
+            scored = Scored(dataset := open_dataset(data), dataset.split(split))
         self.data, self.protocol, self.engine = shown(data), protocol, engine
-        self.split = dataset.split(split)
-        self.classes = dataset.classes
-        self.labels = without_images(self.split)
+        self._scored, self._all_labels = scored, scored.split.without_images()
+        self.classes, self.class_map = scored.dataset.classes, scored.dataset.class_map
+        self.split, self.labels = scored.split, self._all_labels
+        if scored.positions is not None:
+            self.split = Subset(scored.split, scored.positions)
+            self.split.name = scored.name or self.split.name
+            self.labels = [self._all_labels[at] for at in scored.positions]
 
     def of_detections(
         self,
@@ -43,7 +62,8 @@ class Benchmark:
         """`threshold` is the detector's own, which serves unless the benchmark has one."""
         at = threshold if self.threshold is None else self.threshold
         scores = score(self.labels, detections, self.classes, self.protocol, self.engine, at)
-        return Evaluation(scores, Setting(name, str(self.data), self.split.name, size))
+        trained = self._scored.trained_on, len(self._all_labels) - len(self.labels)
+        return Evaluation(scores, Setting(name, str(self.data), self.split.name, size, *trained))
 
     def of_results(
         self,
@@ -53,5 +73,8 @@ class Benchmark:
         id_offset: int = 0,
         allow_missing: bool = False,
     ) -> Evaluation:
-        detections = read_results(path, self.labels, self.classes, id_offset, allow_missing)
+        how = id_offset, allow_missing, self.class_map, self._scored.dataset.listed_classes
+        detections = read_results(path, self._all_labels, self.classes, *how)
+        if self._scored.positions is not None:
+            detections = [detections[at] for at in self._scored.positions]
         return self.of_detections(detections, name, size)

@@ -21,10 +21,12 @@ def check_classes(source: str, own: Classes, classes: Classes, samples: Iterable
     positions = positions_in(classes, own)
     labelled = {label for sample in samples for label in sample.labels.tolist()}
     if lacking := [classes.names[label] for label in sorted(labelled - set(positions.tolist()))]:
+        shared = [classes.names[label] for label in sorted(set(positions.tolist()) - {-1})]
+        example = ",".join(shared) or f"{own.names[0]}={lacking[0]}"
         raise UserError(
             f"{source}: has no class named {', '.join(map(repr, lacking))}, which the data holds. "
             f"Its classes are {', '.join(map(repr, own.names))}. Classes are matched by name: "
-            "rename them in the data, or use a detector trained on this data."
+            f"give --classes to choose or rename them, as in --classes '{example}'."
         )
     if extra := [name for name, i in zip(own.names, positions, strict=True) if i < 0]:
         notice(f"{source}: not scored, as the data has no such class: {', '.join(extra)}.")

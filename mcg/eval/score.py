@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from mcg.data.sample import Sample
 from mcg.detections import Detections
 from mcg.detections.classes import Classes
@@ -14,7 +16,7 @@ from mcg.eval import coco, visdrone
 from mcg.eval.curves import rankings
 from mcg.eval.diagnosis import Diagnosis, diagnose
 from mcg.eval.matching import overlapping
-from mcg.eval.tables import Floats, found_of, objects_of
+from mcg.eval.tables import Floats, Ints, found_of, objects_of
 
 Protocol = Literal["coco", "visdrone"]
 Engine = Literal["numpy", "pycocotools"]
@@ -101,7 +103,14 @@ def score(
     samples = without_images(samples)
     if len(samples) != len(detections):
         raise ValueError(f"{len(samples)} samples, but detections for {len(detections)}")
-    found, objects = found_of(detections, classes), objects_of(samples)
+    found = found_of(detections, classes)
+    samples = [
+        _skipping(sample, protocol, found.labels[found.rows_of(image)])
+        if sample.always_ignored
+        else sample
+        for image, sample in enumerate(samples)
+    ]
+    objects = objects_of(samples)
     image_keys = _image_keys(samples, protocol)
     if protocol == "visdrone":
         found = found[visdrone.outside_ignored_regions(found, samples)]
@@ -130,6 +139,20 @@ def score(
     metrics = _percent({metric: figures.mean(metric) for metric in figures.by_class})
     rates = _percent(diagnosis.rates())
     return Scores(protocol, len(samples), metrics, rates, per_class, figures.precision50, diagnosis)
+
+
+def _skipping(sample: Sample, protocol: Protocol, detected: Ints) -> Sample:
+    """With its ignored regions and crowd boxes in the one form that the protocol skips."""
+    if protocol == "visdrone":
+        regions = np.vstack([sample.ignored_xyxy, sample.crowd_xyxy])
+        none = sample.crowd_labels[:0]
+        return replace(sample, ignored_xyxy=regions, crowd_xyxy=regions[:0], crowd_labels=none)
+    labels = np.unique(detected[detected >= 0])
+    return replace(
+        sample,
+        crowd_xyxy=np.vstack([sample.crowd_xyxy, np.tile(sample.ignored_xyxy, (len(labels), 1))]),
+        crowd_labels=np.append(sample.crowd_labels, labels.repeat(len(sample.ignored_xyxy))),
+    )
 
 
 def check_engine(protocol: Protocol, engine: Engine) -> None:

@@ -21,6 +21,8 @@ class Setting:
     data: str
     split: str
     size: str | None = None  # the detector's input size; results files do not state it
+    trained_on_scored: int = 0  # images among those scored that a detector trained on
+    trained_on_skipped: int = 0  # images of the split that were skipped for that reason
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,12 @@ class Evaluation:
     @property
     def ground(self) -> str:
         """The part of the caption that compared detectors share."""
+        scored, skipped = self.setting.trained_on_scored, self.setting.trained_on_skipped
+        trained = f"; {scored:,} of the images were trained on" if scored else ""
+        trained = f"; skipping {skipped:,} images that were trained on" if skipped else trained
         return (
             f"{self.scores.protocol} protocol, split {self.setting.split} of {self.setting.data} "
-            f"({self.scores.images:,} images, {self.scores.objects:,} objects)"
+            f"({self.scores.images:,} images, {self.scores.objects:,} objects{trained})"
         )
 
     @property
@@ -58,7 +63,8 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         about = {"about": self.about} if self.about else {}
-        return asdict(self.setting) | about | self.scores.to_json()
+        setting = {key: value for key, value in asdict(self.setting).items() if value != 0}
+        return setting | about | self.scores.to_json()
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class PixelRule:
         """From `--bands`: three numbers such as "4,3,2", or one for a grey image."""
         if bands is None:
             return cls()
-        parts = bands.split(",") if isinstance(bands, str) else list(map(str, bands))
+        parts = list(map(str, bands)) if isinstance(bands, list | tuple) else str(bands).split(",")
         if len(parts) not in (1, 3) or not all(p.strip().isdecimal() and int(p) for p in parts):
             raise UserError(f"--bands {bands}: give three band numbers from 1, such as 4,3,2.")
         return cls(tuple(map(int, parts)))

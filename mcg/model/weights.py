@@ -42,6 +42,7 @@ class Card:
     class_map: tuple[tuple[str, str], ...] = ()  # the pairs of training's --classes
     # The encoded fingerprints of what it and its ancestors trained on. None if that is not known.
     trained_on: str | None = field(default=None, repr=False)
+    held_out: str | None = field(default=None, repr=False)  # and of what they validated on
 
     def at(self, size: Size) -> Self:
         """For another input size. A larger one holds longer images at the scale of training."""

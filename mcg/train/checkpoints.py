@@ -44,10 +44,10 @@ class Checkpoints:
         files = self.newest_first()
         for path in files:
             try:
-                with FORMAT.opened(path):
-                    for damaged in files[: files.index(path)]:  # or they would count as kept
-                        damaged.rename(damaged.with_suffix(".damaged"))
-                    return path
+                FORMAT.read(path)
+                for damaged in files[: files.index(path)]:  # or they would count as kept
+                    damaged.rename(damaged.with_suffix(".damaged"))
+                return path
             except DamagedFile as error:
                 notice(f"{error} Trying the checkpoint before it.")
         if files:

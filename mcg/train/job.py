@@ -8,6 +8,7 @@ import torch
 
 from mcg.data.dataset import Dataset, open_dataset
 from mcg.data.shards.store import shown
+from mcg.data.split import Split
 from mcg.errors import UserError
 from mcg.eval.report import Setting, write_report
 from mcg.eval.score import Scores
@@ -50,7 +51,7 @@ def train(
             followers = [TensorBoard(), *named, *loggers]
 
         def prepare() -> tuple[Recipe, Path | None]:
-            source = open_dataset(data)
+            source = open_dataset(data, classes=recipe.classes or None, bands=recipe.bands)
             held.enter_context(folder.locked())
             begun = folder.begun_with
             settled = continued(recipe, begun) if begun else inherited(recipe)
@@ -64,7 +65,7 @@ def train(
             notice(f"{out} is finished already. More --epochs, --steps or --minutes extend it.")
             return True
         with world.together():
-            dataset = _open_whole(packed or data, options.cache)
+            dataset = _open_whole(packed or data, options.cache, recipe, mapped=bool(packed))
         trainer, progress = _start(dataset, recipe, options, folder, world)
         with world.together():
             log, settings = None, settings_of(trainer) | {"data": shown(data)}
@@ -72,7 +73,8 @@ def train(
                 steps = progress.step, progress.validated_step
                 log = held.enter_context(Log(folder.path, *steps, followers, settings))
         try:
-            scores = Loop(trainer, dataset, folder, options, progress, log).run()
+            loop = Loop(trainer, dataset, folder, options, progress, log)
+            scores = loop.run()
         except torch.OutOfMemoryError:
             held_at_once = trainer.passes.most
             raise UserError(
@@ -83,19 +85,23 @@ def train(
             notice(f"Saved and stopped at step {progress.step}. The same command resumes.")
             return False
         facts = about(trainer, progress)
-        world.on_leader(lambda: _finish(folder, scores, dataset, shown(data), recipe, facts))
+        val = loop.val
+        world.on_leader(lambda: _finish(folder, scores, val, shown(data), recipe, facts))
         return True
 
 
-def _open_whole(shards: Path | str, cache: Path | None) -> Dataset:
-    dataset = open_dataset(shards, cache)
-    for name in ("train", "val"):
+def _open_whole(shards: Path | str, cache: Path | None, recipe: Recipe, mapped: bool) -> Dataset:
+    """Shards that the run has packed itself are `mapped` to its classes already."""
+    classes = None if mapped else recipe.classes or None
+    dataset = open_dataset(shards, cache, classes=classes, bands=recipe.bands)
+    dataset = dataset.with_pixel_range().for_training()
+    for name in ("train", "val") if "val" in dataset.splits else ("train",):
         # Reading one sample checks every shard's length, now rather than hours in.
         if not dataset.split(name)[:1]:
             raise UserError(f"{dataset.path}: training needs images in both train and val.")
     if not dataset.split("train").most_objects:
         raise UserError(f"{dataset.path}: train has no labelled object. `mcg stats` may say why.")
-    if not dataset.split("val").most_objects:
+    if "val" in dataset.splits and not dataset.split("val").most_objects:
         notice("val has no labelled object, so there will be no scores, and `best` will be `last`.")
     return dataset
 
@@ -132,7 +138,7 @@ def _start(
 def _finish(
     folder: RunFolder,
     scores: Scores,
-    dataset: Dataset,
+    val: Split,
     data: str,
     recipe: Recipe,
     facts: dict[str, str],
@@ -140,6 +146,6 @@ def _finish(
     nms = nms_setting(read_weights(folder.path / LAST)[2].nms_iou)
     setting = Setting(str(folder.path / LAST), data, "val", recipe.scored_at + nms)
     training = curves(folder.path, "loss", "AP", "AP50", "rate", "images_per_second")
-    page = write_report(folder.path, scores, dataset.split("val"), setting, training, facts)
+    page = write_report(folder.path, scores, val, setting, training, facts)
     folder.finish()
     notice(f"Finished. The weights are in {folder.path}, and the report is {page}.")

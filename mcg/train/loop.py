@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from mcg.data.dataset import Dataset
+from mcg.data.split import Split
 from mcg.errors import UserError
 from mcg.eval.score import Scores
 from mcg.infer.duplicates import nms_setting
@@ -19,6 +20,7 @@ from mcg.runtime.console import notice
 from mcg.train.checkpoints import Progress
 from mcg.train.feed import feed
 from mcg.train.graphs import Step
+from mcg.train.history import Unseen, unseen
 from mcg.train.log import Log
 from mcg.train.meter import Meter
 from mcg.train.options import Options
@@ -136,12 +138,24 @@ class Loop:
     def _shown(self) -> dict[str, Any]:
         return shown(self.split, self.recipe.augmentation.native)
 
+    @cached_property
+    def _unseen(self) -> Unseen:
+        return self.world.on_leader(
+            lambda: unseen(self.dataset, self.folder.path, self.recipe.init)
+        )
+
+    @property
+    def val(self) -> Split:
+        """Without the images that this run or its ancestors trained on."""
+        return self._unseen.of(self.dataset.splits.get("val", self.split))
+
     def _validate(self) -> Scores:
         progress, classes = self.progress, self.dataset.classes
         weights = Weights(self.trainer.average, self.recipe.input_size, classes.names, classes.ids)
         with self.world.together():
             weights = replace(weights, **self._shown)
-        val = self.dataset.split("val")
+        data = {"pixel_rule": self.dataset.pixel_rule, "class_map": self.recipe.classes}
+        weights, val = replace(weights, **data | self._unseen.card), self.val
         scores, nms_iou = validate(weights, val, self.world, self.recipe.suppress)
         weights = replace(weights, nms_iou=nms_iou)
         ap, ap50 = scores.metrics["AP"], scores.metrics["AP50"]
@@ -159,7 +173,8 @@ class Loop:
             if self.log is not None:
                 self.log.validation(progress.step, scores, val)
         setting = f"coco, val, {self.recipe.scored_at}{nms_setting(nms_iou)}"
-        notice(f"step {progress.step}: AP {ap:.1f}, AP50 {ap50:.1f} ({setting})")
+        if len(val):
+            notice(f"step {progress.step}: AP {ap:.1f}, AP50 {ap50:.1f} ({setting})")
         return scores
 
     def _save(self) -> None:

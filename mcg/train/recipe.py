@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import (
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -18,10 +18,13 @@ from pydantic import (
 )
 
 from mcg.data.loading.augmentation import PLAIN, Augmentation, Share
+from mcg.detections.class_map import ClassMap
 from mcg.errors import UserError
 from mcg.geometry.size import Size
+from mcg.images.pixel_rule import PixelRule
 from mcg.loss.config import LossConfig
 from mcg.model.config import ModelConfig, variant
+from mcg.runtime.documents import read_yaml
 
 LENGTHS = ("epochs", "steps", "minutes")
 AUTO = "auto"  # as the model or size: that of `init`, or else mcg at a size that suits the data
@@ -32,6 +35,10 @@ class _NotGiven(int):
 
 
 _DEFAULT_BATCH = _NotGiven(16)
+_ClassPairs = Annotated[
+    tuple[tuple[str, str], ...], BeforeValidator(lambda v: ClassMap.parse(v).pairs if v else ())
+]
+_Bands = Annotated[tuple[int, ...] | None, BeforeValidator(lambda v: PixelRule.of_bands(v).bands)]
 
 
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True))
@@ -46,6 +53,8 @@ class Recipe:
     queries: PositiveInt | None = None  # in place of the model's own count
     init: str | None = None  # weights to start from
     freeze: tuple[str, ...] = ()  # parts of the model that keep their first weights
+    classes: _ClassPairs = ()  # old and new names, from any form that `--classes` takes
+    bands: _Bands = None  # of multi-band images, counted from 1
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     batch: PositiveInt = _DEFAULT_BATCH  # over all ranks; by default it grows with their number
 
@@ -174,11 +183,7 @@ def load_recipe(name: str | Path = "fast", **changes: Any) -> Recipe:
 def _read(path: Path) -> Recipe:
     if not path.is_file():
         raise UserError(f"{path}: no such recipe. Name {', '.join(RECIPES)} or a YAML file.")
-    try:
-        settings = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        where = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
-        raise UserError(f"{path}: not valid YAML: {where}") from None
+    settings = read_yaml(path, typed=True)
     if not isinstance(settings, dict):
         raise UserError(f"{path}: expected lines such as `batch: 32`.")
     base = str(settings.pop("base", "fast"))

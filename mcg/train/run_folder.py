@@ -9,12 +9,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from mcg.data.dataset import Dataset
+from mcg.data.dataset import Dataset, open_dataset
+from mcg.data.fingerprints import History
 from mcg.data.shards.pack import pack
 from mcg.errors import UserError
 from mcg.files import OUTPUT_MARK, PARTIAL_SUFFIX, atomic_file, mark_output
 from mcg.model.weights import BEST, LAST
+from mcg.runtime.console import notice
 from mcg.train.checkpoints import Checkpoints, load_checkpoint, start_anew
+from mcg.train.history import HISTORY, inherited_history, read_differently, remember
 from mcg.train.log import best_record
 from mcg.train.recipe import LENGTHS, Recipe
 
@@ -60,8 +63,8 @@ class RunFolder:
                 yield
             finally:
                 if self._visible() <= {RECORD}:
-                    (self.path / RECORD).unlink(missing_ok=True)
-                    (self.path / OUTPUT_MARK).unlink(missing_ok=True)
+                    for name in (RECORD, OUTPUT_MARK, HISTORY):
+                        (self.path / name).unlink(missing_ok=True)
                     (self.path / LOCK).unlink()
                     if not existed:
                         self.path.rmdir()
@@ -72,12 +75,17 @@ class RunFolder:
         now = json.loads(json.dumps({"data": dataset.fingerprint, "recipe": asdict(recipe)}))
         started = self.begun_with is not None
         if started:
+            if before["data"] != now["data"] and self._read_otherwise(before, dataset):
+                now["data"] = before["data"]
             self._refuse_changes(before, now)
         else:
             packed_for = before.get("data"), before.get("train_side")
-            if packed_for != (now["data"], recipe.useful_side) and shards.exists():
+            alike = all(
+                before.get("recipe", {}).get(k) == now["recipe"][k] for k in ("init", "bands")
+            )
+            if (packed_for != (now["data"], recipe.useful_side) or not alike) and shards.exists():
                 self._drop_shards(dataset)
-            before = {"format_version": VERSION, "train_side": recipe.useful_side}
+            before = {"format_version": VERSION, "reader": 2, "train_side": recipe.useful_side}
         if self.finished and not _longer(before["recipe"], now["recipe"]):
             return None
         if started and not self.checkpoints.newest_first():
@@ -91,9 +99,21 @@ class RunFolder:
             self._note_last_validation()
         mark_output(self.path)
         self._write(before | now | {"data_path": str(dataset.path)})
+        history = History() if started else inherited_history(recipe.init)
         if not dataset.packed and not shards.exists():
-            pack(dataset.path, shards, train_side=before.get("train_side"))
+            pack(dataset, shards, train_side=before.get("train_side"), history=history)
+        if not started:
+            remember(self.path, history)
         return None if dataset.packed else shards
+
+    def _read_otherwise(self, record: dict[str, Any], dataset: Dataset) -> bool:
+        """Whether 0.2.0 began this run on the same images. It skipped some fields of labels."""
+        shards = self.path / SHARDS
+        if record.get("reader") or dataset.packed or not shards.exists():
+            return False
+        if differently := read_differently(open_dataset(shards), dataset):
+            notice(f"The run goes on with the labels as it first read them, which are in {shards}.")
+        return differently
 
     def _note_last_validation(self) -> None:
         """It came after the last checkpoint. A longer run must keep its scores and best weights."""
@@ -111,21 +131,6 @@ class RunFolder:
         if not Path(dataset.path).resolve().is_relative_to((self.path / SHARDS).resolve()):
             shutil.rmtree(self.path / SHARDS)
 
-    def held_out_from(self, dataset: Dataset) -> Path | None:
-        """This run's shards, if it packed them from `dataset`, wherever that is now."""
-        record = self._record()
-        if "recipe" not in record or dataset.packed:
-            return None
-        if record["data"] == dataset.fingerprint:
-            return self._held_out()
-        if Path(record["data_path"]).resolve() == Path(dataset.path).resolve():
-            raise UserError(
-                f"{dataset.path}: has changed since {self.path} was trained on it. Give --data "
-                f"{self.path / SHARDS} for the held-out images as they were, or --split "
-                f"{next(iter(dataset.splits))} for all of today's, trained on or not."
-            )
-        return None
-
     def _held_out(self) -> Path:
         if not (shards := self.path / SHARDS).exists():
             raise UserError(
@@ -142,6 +147,7 @@ class RunFolder:
         # An unfinished run may be made longer or shorter, and a finished one longer.
         free = (*LENGTHS, "patience") if not self.finished or _longer(old, new) else ()
         old = {"backbone": None, "freeze": [], "architecture": {}} | old  # older runs lack these
+        old = {"classes": [], "bands": None} | old
         fixed = [key for key in old if key not in free]
         changes = [f"{k} was {old[k]}, now {new.get(k)}" for k in fixed if old[k] != new.get(k)]
         if before["data"] != now["data"]:

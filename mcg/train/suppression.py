@@ -20,7 +20,7 @@ def best_suppression(
     def scored(iou: float, step: int) -> Scores:
         return score(samples[::step], [distinct(one, iou) for one in found[::step]], classes)
 
-    step = -(-len(samples) // MOST_IMAGES)
+    step = -(-len(samples) // MOST_IMAGES) or 1
     tried = {iou: scored(iou, step) for iou in CHOICES}
     # AP alone rewards a second box for the chance that it fits better. AP50 counts it as false.
     best = max(tried, key=lambda iou: tried[iou].metrics["AP"] + tried[iou].metrics["AP50"] / 4)

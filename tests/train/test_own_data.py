@@ -34,8 +34,9 @@ def test_eval_scores_only_what_training_held_out(cli, run, tmp_path, folder):
     assert compared["detectors"][0]["images"] == 2
 
     (run.data / "labels/0.txt").write_text("0 0.5 0.5 0.5 0.5\n")
-    status, _, error = cli("eval", "--data", run.data, "--weights", run.out)
-    assert status == 2 and "has changed since" in error
+    alone = shutil.copy(link, tmp_path / "alone.safetensors")
+    scores = json.loads(cli("eval", "--data", run.data, "--weights", alone, "--json")[1])
+    assert (scores["images"], scores["trained_on_skipped"]) == (2, 18)
     whole = "--split", "train" if folder == "train" else "all", "--json"
     assert (
         json.loads(cli("eval", "--data", run.data, "--weights", run.out, *whole)[1])["images"] == 20

@@ -43,8 +43,12 @@ def select(dataset: Dataset, history: History | None) -> dict[str, Selection]:
     if "val" in plan:
         held = _val_in_train(train.source, plan["val"].source, copies=history is not None)
     if 2 * len(held) > len(train.source):
-        notice(f"{dataset.path}: val only repeats the training images, so it is not used.")
-        del plan["val"]
+        if held := _hold_out(train.source, history or History()):
+            notice(
+                f"{dataset.path}: val only repeats the training images. Holding out "
+                f"{len(held):,} of those {len(train.source):,} instead."
+            )
+            plan["val"] = Selection(train.source, sorted(held), Problems())
     elif held:
         notice(f"{dataset.path}: all of val is in train too. Those images are kept for val only.")
     if "val" not in plan and (held := _hold_out(train.source, history or History())):

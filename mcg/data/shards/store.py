@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mcg.errors import UserError
+from mcg.runtime.console import without_secrets
 
 
 class Store(ABC):
@@ -83,14 +84,11 @@ class FolderStore(Store):
 
 
 def is_url(location: Path | str) -> bool:
-    return re.match(r"[a-z][a-z0-9+]*://", str(location)) is not None
+    return re.match(r"[a-z][a-z0-9+]*://", str(location), re.IGNORECASE) is not None
 
 
 def shown(location: Path | str) -> str:
     """A path or URL for messages and files: without the user, password and query."""
     if not is_url(location):
         return str(location)
-    scheme, _, rest = str(location).partition("://")
-    place, _, query = rest.partition("?")
-    # With an @ after a ?, either side may be the secret.
-    return f"{scheme}://{'…' if '@' in query else place.rpartition('@')[2]}"
+    return without_secrets(str(location).replace(" ", "%20"))

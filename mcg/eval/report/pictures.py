@@ -61,7 +61,7 @@ def reduced_image(sample: Sample, longest_side: int) -> Image.Image:
     scale = longest_side / max(sample.width, sample.height)
     shown = math.ceil(sample.width * scale), math.ceil(sample.height * scale)
     try:
-        pixels = load_image(sample.image, sample.name, at_least=shown)
+        pixels = load_image(sample.image, sample.name, shown, sample.pixel_rule)
     except UserError:  # results are scored from labels alone, so an image may be absent or broken
         pixels = Image.new("RGB", (1, 1), "gray")
     pixels.thumbnail((longest_side, longest_side))

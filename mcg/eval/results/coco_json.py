@@ -1,6 +1,7 @@
 """Results as COCO JSON: a list of detections, or a whole COCO file whose boxes have scores."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -49,9 +50,8 @@ def read_coco(file: Path, samples: Sequence[Sample]) -> Rows:
         xywh = xyxy_to_xywh(around_rotated(xywh_to_xyxy(xywh), degrees))
     # Tools that know no names write the number again.
     named = all(isinstance(name, str) for name in names) and not all(map(str.isdecimal, names))
-    return Rows(
-        np.array(images, np.int64), xywh, scores, ids, place, classes, names if named else None
-    )
+    rows = Rows(np.array(images, np.int64), xywh, scores, ids, place, classes)
+    return replace(rows, names=names) if named else rows
 
 
 def _lacking(one: Annotation) -> str:

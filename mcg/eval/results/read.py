@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from mcg.data.formats import visdrone
+from mcg.data.formats.table import first_true
 from mcg.data.sample import Sample
 from mcg.detections import Detections
-from mcg.detections.classes import Classes
+from mcg.detections.class_map import ClassMap
+from mcg.detections.classes import Classes, match_names
 from mcg.detections.write import COCO_FILE
 from mcg.errors import UserError
 from mcg.eval.classes import check_classes
@@ -30,20 +32,25 @@ def read_results(
     classes: Classes,
     id_offset: int = 0,
     allow_missing: bool = False,
+    class_map: ClassMap | None = None,
+    listed: Classes | None = None,
 ) -> list[Detections]:
     """The detections of each sample, from a folder of text files or a COCO JSON file.
 
     `id_offset` is added to the results' class ids to give those of `classes`. With
-    `allow_missing`, an image that has no VisDrone file has no detections.
+    `allow_missing`, an image that has no VisDrone file has no detections. Where `class_map` made
+    `classes` from the data's `listed` ones, ids are those of `listed`, and it maps the results too.
     """
-    rows = _read(path, samples, allow_missing)
+    rows, listed = _read(path, samples, allow_missing), listed or classes
     _check_boxes(path, rows, samples)
     if rows.classes:
         own, ids = rows.classes, rows.ids
-        check_classes(str(path), own, classes, samples)
+        check_classes(str(path), class_map.of(own).classes if class_map else own, classes, samples)
+    elif rows.names:
+        own, ids = _by_name(path, rows, listed, strict=class_map is None)
     else:
         ids = rows.ids + id_offset
-        own = _with_unscored_categories(path, classes, ids, rows.scores)
+        own = _with_unscored_categories(path, listed, ids, rows.scores)
     found = Detections(xywh_to_xyxy(rows.xywh), rows.scores, _labels(rows, ids, own), own)
 
     order = np.lexsort((-rows.scores, rows.images))
@@ -54,9 +61,30 @@ def read_results(
             f"(first: {samples[empty[0]].name})"
         )
     results = [found[part] for part in np.split(order, counts.cumsum())[:-1]]
-    if rows.yolo and not rows.classes:
+    if rows.yolo and not rows.classes and listed == classes:
         check_numbering(path, results, samples, id_offset)
-    return results
+    return list(map(class_map, results)) if class_map else results
+
+
+def _by_name(path: Path, rows: Rows, classes: Classes, strict: bool) -> tuple[Classes, Floats]:
+    """The classes that the rows name, and the rows' ids among them. Their own ids do not count."""
+    names, ids = np.unique(np.array(rows.names), return_inverse=True)
+    own = Classes(tuple(names.tolist()), tuple(range(len(names))))
+    positions = np.array(match_names(own.names, classes.names))
+    unnamed = [key for label, key in enumerate(classes.ids) if label not in positions]
+    strangers = positions[ids] < 0
+    # A zero for that class would hide that the results only call it something else.
+    renamed = (strangers & np.isin(rows.ids, unnamed)) | strangers.all()
+    if strict and (row := first_true(renamed)) is not None:
+        raise UserError(
+            f"{rows.place(row)}: the data has no class {own.names[ids[row]]!r}. It has "
+            f"{', '.join(classes.names[:100])}. Say which is which, as in --classes "
+            f"'{own.names[ids[row]]}={classes.names[0]},*'."
+        )
+    if strict and strangers.any():
+        extra = ", ".join(names[positions < 0])
+        notice(f"{path}: not scored, as the data has no such class: {extra}.")
+    return own, ids.astype(np.float64)
 
 
 def _read(path: Path, samples: Sequence[Sample], allow_missing: bool) -> Rows:
@@ -88,11 +116,11 @@ def _check_boxes(path: Path, rows: Rows, samples: Sequence[Sample]) -> None:
     if len(corners) < _ENOUGH_ROWS:
         return
     sizes = np.array([(sample.width, sample.height) for sample in samples])[rows.images]
-    mend = "Write them as left, top, width, height in pixels of the original image."
+    fix = "Write them as left, top, width, height in pixels of the original image."
     if rows.xywh.max() < 2:
-        raise UserError(f"{path}: the boxes seem to be fractions of the image. {mend}")
+        raise UserError(f"{path}: the boxes seem to be fractions of the image. {fix}")
     if (extents >= corners).all() and (corners + extents > sizes + 1).any(1).mean() > 0.25:
-        raise UserError(f"{path}: the boxes seem to be left, top, right, bottom. {mend}")
+        raise UserError(f"{path}: the boxes seem to be left, top, right, bottom. {fix}")
 
 
 def _with_unscored_categories(path: Path, classes: Classes, ids: Floats, scores: Floats) -> Classes:
@@ -116,12 +144,12 @@ def _labels(rows: Rows, ids: Floats, classes: Classes) -> Ints:
     if len(unknown := np.flatnonzero(labels < 0)):
         row = unknown[0]
         shifts = [s for s in (1, 0, -1) if set(np.unique(rows.ids + s).tolist()) <= set(positions)]
-        mend = "Use the data's class ids."
+        fix = "Use the data's class ids."
         if shifts and not rows.classes:
-            mend = f"If the results count from another number, pass --id-offset {shifts[0]}."
+            fix = f"If the results count from another number, pass --id-offset {shifts[0]}."
         known = ", ".join(
             f"{i} {name}" for i, name in list(zip(classes.ids, classes.names, strict=True))[:12]
         )
         more = ", ..." if len(classes) > 12 else ""
-        raise UserError(f"{rows.place(row)}: class {ids[row]:g} is none of {known}{more}. {mend}")
+        raise UserError(f"{rows.place(row)}: class {ids[row]:g} is none of {known}{more}. {fix}")
     return labels
