@@ -103,7 +103,8 @@ class Log:
             f"AP/{name}": one.metrics["AP"] for name, one in scores.by_name.items() if one.objects
         }
         self.write(step, scores.metrics | scores.rates | by_class)
-        self._tell_loggers(methodcaller("images", step, previews(samples, scores)))
+        if len(samples):
+            self._tell_loggers(methodcaller("images", step, previews(samples, scores)))
 
     def _tell_loggers(self, call: Callable[[Logger], None]) -> None:
         """A tracker that goes down must not take the run with it."""
