@@ -4,8 +4,10 @@ Times are CPU times on one thread, so reading and writing count in full, though 
 """
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 from time import process_time, sleep
 
 import numpy as np
@@ -54,7 +56,7 @@ def test_a_large_cog(benchmark, request, tmp_path, side):
     batch = torch.stack([torch.from_numpy(part[0]) for part in parts[: detector.batch]])
     command = [sys.executable, "-m", "mcg", "predict", folder / "run", tmp_path / "map.tif"]
     command += ["--out", tmp_path / "out", "--format", "geojson", "--device", "cpu"]
-    bare, threads = [], torch.get_num_threads()
+    bare, peaks, threads = [], [], torch.get_num_threads()
 
     def run():
         child = subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"})
@@ -63,7 +65,10 @@ def test_a_large_cog(benchmark, request, tmp_path, side):
             start = process_time()
             detector.runner(batch)
             bare.append((process_time() - start) / len(batch))
-            sleep(2)
+            peaks.extend(
+                re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text())
+            )
+            sleep(1)
         torch.set_num_threads(threads)
         assert ended[1] == 0
         return ended[2]
@@ -80,7 +85,7 @@ def test_a_large_cog(benchmark, request, tmp_path, side):
     figures = {
         "cpu_seconds": seconds,
         "rate": np.median(bare) * len(grid(side, side, SIDE, SIDE)) / seconds,
-        "peak_gib": usage.ru_maxrss / 2**20,
+        "peak_gib": max(map(int, peaks)) / 2**20,  # ru_maxrss would count this process too
         "objects": len(found[0]),
         "recall": 100 * len(errors) / len(true[0]),
         "recall_one_by_one": 100 * sum(map(len, alone)) / sum(len(part[1]) for part in parts),

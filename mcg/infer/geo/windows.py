@@ -1,13 +1,13 @@
 """Detection in a raster of any size: overlapping tiles, at the scale of training."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import groupby, product, takewhile
+from itertools import groupby, pairwise, product, takewhile
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -34,7 +34,12 @@ BLOCK, HALO = 32, 2  # tiles are merged in blocks of this side, with so many mor
 MOST_ZOOM = 8  # an object that must be enlarged more was a pixel or two
 OVERVIEW_SIDE = 4096
 
-Tiles = dict[tuple[int, int], Seen]  # by row and column
+
+class _Row(NamedTuple):
+    """What a row of tiles found. Small arrays kept for each tile would fragment the heap."""
+
+    found: Detections
+    columns: NDArray[np.int64]  # of each box's tile, in order
 
 
 def detect_raster(
@@ -59,9 +64,9 @@ def objects_in(
     size = raster.scaled(_zoom(detector, raster))
     windows = grid(*size, detector.size.width, detector.size.height)
     windows = windows.reshape(len(np.unique(windows[:, 1])), -1, 4)  # by row and column
-    tiles = dict(_detect(detector, raster, size, windows, least, stop))
+    rows = dict(_by_row(_detect(detector, raster, size, windows, least, stop)))
     frame = Seen(np.array([0.0, 0.0, *size]), _nothing(detector))
-    blocks = _merged(tiles, windows, frame, least, detector.nms_iou)
+    blocks = _merged(rows, windows, frame, least, detector.nms_iou)
     found = Seen(frame.window, _joined([frame.found, *blocks])).clipped().found
     xyxy = found.xyxy * np.tile(np.divide((raster.width, raster.height), size), 2)
     found = replace(found, xyxy=xyxy, origin=Origin(raster.path))
@@ -111,7 +116,8 @@ def _detect(
     windows: Windows,
     least: float,
     stop: Event,
-) -> Iterator[tuple[tuple[int, int], Seen]]:
+) -> Iterator[tuple[int, int, Detections]]:
+    """The row, column and boxes of each tile that has data."""
     width, height = detector.size.width, detector.size.height
     step = max(1, STRIP_PIXELS // (width * height))
     strips = list(product(range(len(windows)), range(0, windows.shape[1], step)))
@@ -136,20 +142,34 @@ def _detect(
     for found in detector.detect(frames(), TRUSTED * least):  # a weaker piece may complete a box
         place, valid = waiting.popleft()
         x, y = _centres(found).astype(int).clip(0, (width - 1, height - 1)).T
-        window = windows[place].astype(np.float64)
-        moved = replace(found, xyxy=found.xyxy + window[[0, 1, 0, 1]])
-        yield place, Seen(window, moved[valid[y, x]])
+        moved = replace(found, xyxy=found.xyxy + windows[place][[0, 1, 0, 1]])
+        yield *place, moved[valid[y, x]]
+
+
+def _by_row(tiles: Iterator[tuple[int, int, Detections]]) -> Iterator[tuple[int, _Row]]:
+    for row, group in groupby(tiles, lambda tile: tile[0]):
+        _, columns, parts = zip(*group, strict=True)
+        yield row, _Row(_joined(parts), np.repeat(columns, list(map(len, parts))))
 
 
 def _merged(
-    tiles: Tiles, windows: Windows, frame: Seen, least: float, nms_iou: float
+    rows: dict[int, _Row], windows: Windows, frame: Seen, least: float, nms_iou: float
 ) -> Iterator[Detections]:
     """Merging all tiles at once would take time by the square of their number."""
+
+    def tiles_near(block: tuple[int, int]) -> Iterator[Seen]:
+        down, across = (range(i * BLOCK - HALO, (i + 1) * BLOCK + HALO) for i in block)
+        for row in filter(rows.__contains__, down):
+            ends = rows[row].columns.searchsorted([*across, across.stop]).tolist()
+            for column, (first, last) in zip(across, pairwise(ends), strict=True):
+                if last > first:
+                    yield Seen(windows[row, column].astype(float), rows[row].found[first:last])
+
     starts = windows[0, ::BLOCK, 0], windows[::BLOCK, 0, 1]  # of the blocks, along x and y
-    for block, _ in groupby(sorted((r // BLOCK, c // BLOCK) for r, c in tiles)):
-        rows, columns = (range(i * BLOCK - HALO, (i + 1) * BLOCK + HALO) for i in block)
-        near = [tiles[place] for place in product(rows, columns) if place in tiles]
-        found = merge([tile for tile in near if len(tile.found)] or near[:1], frame)
+    for block in product(range(len(starts[1])), range(len(starts[0]))):
+        if not (near := list(tiles_near((block[0], block[1])))):
+            continue
+        found = merge(near, frame)
         found = distinct(found[found.scores >= least], nms_iou, across_classes=True)
         # Each object goes to the block in which its centre lies.
         column, row = (
@@ -168,7 +188,7 @@ def _nothing(detector: "Detector") -> Detections:
     return Detections(boxes, scores, np.zeros(0, np.int64), detector.classes)
 
 
-def _joined(parts: list[Detections]) -> Detections:
+def _joined(parts: Sequence[Detections]) -> Detections:
     xyxy, scores, labels = (
         np.concatenate([getattr(part, field) for part in parts])
         for field in ("xyxy", "scores", "labels")
