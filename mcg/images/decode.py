@@ -170,7 +170,8 @@ def _opened(source: Path | bytes, name: str) -> Iterator[Image.Image | DeepImage
             yield image
     except Image.DecompressionBombError:
         raise UserError(
-            f"{name}: more than the limit of {MAX_PIXELS:,} pixels. Cut it into tiles."
+            f"{name}: more than the limit of {MAX_PIXELS:,} pixels. Cut it into tiles, or read it "
+            "as a GeoTIFF with the geo extra."
         ) from None
     except FileNotFoundError:
         raise UserError(f"{name}: no such image.") from None
