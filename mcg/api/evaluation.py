@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -182,6 +183,8 @@ def evaluate_weights(
 
 def evaluate_detector(benchmark: Benchmark, detector: "Detector", name: str) -> Evaluation:
     """Every model that `evaluate` and `compare` score comes through here."""
+    from mcg.runtime.hardware import hardware  # imports torch
+
     keep_freed_memory()
     class_map = benchmark.class_map
     if class_map and class_map.pairs == detector.card.class_map:
@@ -190,7 +193,9 @@ def evaluate_detector(benchmark: Benchmark, detector: "Detector", name: str) -> 
     check_classes(name, own, benchmark.classes, benchmark.labels)
     found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
     found = map(class_map, found) if class_map else found
-    return benchmark.of_detections(list(found), name, detector.setting, detector.threshold)
+    evaluation = benchmark.of_detections(list(found), name, detector.setting, detector.threshold)
+    about = {"Model": detector.model_name, "Hardware": hardware(detector.device)}
+    return replace(evaluation, about=evaluation.about | about)
 
 
 def _existing(results: Path | str) -> Path:

@@ -23,6 +23,7 @@ from mcg.infer.tiling.crowds import SPLITS, Crowds, Look
 from mcg.infer.tiling.frames import Frame, View
 from mcg.infer.tiling.scales import Joiner
 from mcg.infer.tiling.tiles import Tiling
+from mcg.model.rtdetr import describe
 from mcg.model.weights import Card, Weights
 from mcg.runtime.console import notice
 from mcg.runtime.device import choose_device, model_thread, run_ahead
@@ -47,6 +48,7 @@ class Detector:
         if not 0 < self.nms_iou <= 1:
             raise UserError(f"NMS IoU {nms_iou}: give a value above 0 and up to 1, which is none.")
         self.card = Card.from_header(weights.header())
+        self.model_name = describe(weights.model) if isinstance(weights, Weights) else "ONNX file"
         self.size = Size.parse(size or weights.size)
         self.classes = Classes(weights.class_names, weights.class_ids)
         self.threshold, self.metres_per_pixel = weights.threshold, weights.metres_per_pixel

@@ -22,7 +22,7 @@ def about(trainer: Trainer, progress: Progress) -> dict[str, str]:
         "Model": describe(trainer.model),
         "Hardware": _hardware(trainer),
         "Training": f"{progress.step:,} steps in {timedelta(seconds=round(progress.seconds))}",
-        "Recipe": ", ".join(f"{k} {value}" for k, value in settings if value not in (None, ())),
+        "Recipe": ", ".join(f"{k} {value}" for k, value in settings if value not in (None, (), {})),
     }
 
 

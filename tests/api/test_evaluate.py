@@ -27,7 +27,7 @@ def case(tmp_path_factory):
 def test_the_call_gives_the_commands_numbers(case, cli):
     data, weights = case
     printed = json.loads(cli("eval", "--data", data, "--weights", weights, "--json")[1])
-    assert printed["AP"] > 30
+    assert printed["AP"] > 30 and printed["about"]["Model"].startswith("mcg-nano: ")
     assert mcg.evaluate(data, weights).to_json() == printed
     assert mcg.evaluate(data, mcg.Detector.load(weights)).metrics["AP"] == printed["AP"]
     small, large = mcg.compare(data, [weights, weights], sizes=[64, 96])

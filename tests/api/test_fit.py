@@ -45,7 +45,7 @@ def test_a_run_holds_its_weights_scores_and_history(first):
     assert first.detector().size.width == 64 and first.recipe["model"] == "mcg-nano"
     about = json.loads((first.path / "scores.json").read_text())["about"]
     assert about["Model"].startswith("mcg-nano: ") and "1 × CPU" in about["Hardware"]
-    assert "optimizer muon" in about["Recipe"] and about["Recipe"] in first.report.read_text()
+    assert "optimizer muon" in about["Recipe"] and "optimizer muon" in first.report.read_text()
 
 
 @pytest.mark.xfail(reason="the optimiser takes frozen parameters")

@@ -121,7 +121,7 @@ def trace(
             input_names=[INPUT],
             output_names=outputs,
             opset_version=OPSET,
-            dynamic_shapes=free_axes and (free_axes,),
+            dynamic_shapes=(free_axes,) if free_axes else None,
             verbose=False,
         )
     assert program is not None
