@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcg.data.dataset import Dataset, open_unchecked
-from mcg.data.fingerprints import seen
+from mcg.data.fingerprints import decode, seen
 from mcg.data.formats.split_names import split_name
+from mcg.data.shards import plain
 from mcg.data.split import UNNAMED, Split
 from mcg.detections.class_map import ClassesLike, ClassMap
 from mcg.detections.classes import Classes
@@ -39,6 +40,8 @@ def scored_images(
     dataset = _as_trained(dataset, cards, results)
     trained = _trained_on(models, cards, dataset)
     if not len(trained):
+        if split_name(split) == "val" and _held_out_of(dataset, cards):
+            split = plain.HELD_OUT
         return Scored(dataset, dataset.split(split))
     pool = next((dataset.splits[name] for name in _POOLS if name in dataset.splits), None)
     # Where the data has no val, its training images hold what a run held out.
@@ -62,6 +65,14 @@ def scored_images(
         "--include-trained scores them too."
     )
     return Scored(dataset, chosen, np.flatnonzero(~known).tolist(), "val" if in_pool else None)
+
+
+def _held_out_of(dataset: Dataset, cards: Sequence["Card"]) -> bool:
+    """Whether a model trained on these plain tars, which were too large for their fingerprints."""
+    if dataset.format != plain.FORMAT or "val" in dataset.splits or UNNAMED not in dataset.splits:
+        return False
+    last = dataset.splits[UNNAMED][-1:]
+    return any(seen(last, decode(card.held_out)).any() for card in cards)
 
 
 def _card(path: Path) -> "Card":

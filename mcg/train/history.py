@@ -22,6 +22,7 @@ from mcg.runtime.console import notice
 
 # What is read just for its fingerprints, where shards have stored none.
 MOST_FROM_DISK, MOST_FROM_URL = 2**36, 2**32
+LEAST_COST = 2**18  # bytes that take as long to read as any sample does
 HISTORY = ".history.json"
 
 
@@ -70,7 +71,8 @@ def unseen(dataset: Dataset, run: Path, init: str | None) -> Unseen:
     train, val = dataset.split("train"), dataset.splits.get("val")
     if not whole:
         most = MOST_FROM_URL if isinstance(dataset.path, str) else MOST_FROM_DISK
-        if train.stored_fingerprints() is None and len(train) * train.sample_bytes > most:
+        cost = len(train) * max(train.sample_bytes, LEAST_COST)
+        if train.stored_fingerprints() is None and cost > most:
             notice(
                 f"{dataset.path}: too large to read just for its fingerprints, so these weights "
                 "cannot recognise its images. Shards from `mcg pack` store them."

@@ -50,22 +50,30 @@ def train(
             named = map(named_logger, dict.fromkeys(options.logger) if world.leader else ())
             followers = [TensorBoard(), *named, *loggers]
 
-        def prepare() -> tuple[Recipe, Path | None]:
-            source = open_dataset(data, classes=recipe.classes or None, bands=recipe.bands)
+        def prepare() -> tuple[Recipe, Dataset | None]:
+            """On the leader alone, since opening plain tars takes a pass over them."""
+            source = open_dataset(
+                data, options.cache, classes=recipe.classes or None, bands=recipe.bands
+            )
             held.enter_context(folder.locked())
             begun = folder.begun_with
             settled = continued(recipe, begun) if begun else inherited(recipe)
             settled = sized(settled, source, world.device)
             settled = batched(settled, source, world)
             Passes.plan(settled, world, options.micro_batch)  # a refusal should precede packing
-            return settled, folder.prepare(source, settled)
+            packed = folder.prepare(source, settled)
+            if folder.finished:
+                return settled, None
+            # Shards that the run has packed itself are mapped to its classes already.
+            return settled, _ready(open_dataset(packed, bands=recipe.bands) if packed else source)
 
-        recipe, packed = world.on_leader(prepare)
-        if world.on_leader(lambda: folder.finished):
+        recipe, dataset = world.on_leader(prepare)
+        if dataset is None:
             notice(f"{out} is finished already. More --epochs, --steps or --minutes extend it.")
             return True
         with world.together():
-            dataset = _open_whole(packed or data, options.cache, recipe, mapped=bool(packed))
+            for name in dataset.splits.keys() & {"train", "val"}:  # now rather than hours in
+                dataset.split(name).check_files()
         trainer, progress = _start(dataset, recipe, options, folder, world)
         with world.together():
             log, settings = None, settings_of(trainer) | {"data": shown(data)}
@@ -90,15 +98,10 @@ def train(
         return True
 
 
-def _open_whole(shards: Path | str, cache: Path | None, recipe: Recipe, mapped: bool) -> Dataset:
-    """Shards that the run has packed itself are `mapped` to its classes already."""
-    classes = None if mapped else recipe.classes or None
-    dataset = open_dataset(shards, cache, classes=classes, bands=recipe.bands)
+def _ready(dataset: Dataset) -> Dataset:
     dataset = dataset.with_pixel_range().for_training()
-    for name in ("train", "val") if "val" in dataset.splits else ("train",):
-        # Reading one sample checks every shard's length, now rather than hours in.
-        if not dataset.split(name)[:1]:
-            raise UserError(f"{dataset.path}: training needs images in both train and val.")
+    if not dataset.split("train").previews or not dataset.splits.get("val", True):
+        raise UserError(f"{dataset.path}: training needs images in both train and val.")
     if not dataset.split("train").most_objects:
         raise UserError(f"{dataset.path}: train has no labelled object. `mcg stats` may say why.")
     if "val" in dataset.splits and not dataset.split("val").most_objects:

@@ -16,6 +16,7 @@ from mcg.errors import UserError
 from mcg.files import OUTPUT_MARK, PARTIAL_SUFFIX, atomic_file, mark_output
 from mcg.model.weights import BEST, LAST
 from mcg.runtime.console import notice
+from mcg.runtime.versions import check_version
 from mcg.train.checkpoints import Checkpoints, load_checkpoint, start_anew
 from mcg.train.history import HISTORY, inherited_history, read_differently, remember
 from mcg.train.log import best_record
@@ -164,11 +165,14 @@ class RunFolder:
     def _record(self) -> dict[str, Any]:
         path = self.path / RECORD
         try:
-            return {**json.loads(path.read_bytes())} if path.exists() else {}
+            record = {**json.loads(path.read_bytes())} if path.exists() else {}
         except (ValueError, TypeError) as error:
             raise UserError(
                 f"{path}: damaged ({error}). Restore it or name another --out."
             ) from None
+        if "format_version" in record:  # or it is another program's file
+            check_version(path, "run", record["format_version"], VERSION)
+        return record
 
     def _write(self, record: dict[str, Any]) -> None:
         with atomic_file(self.path / RECORD) as scratch:

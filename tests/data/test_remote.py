@@ -2,12 +2,8 @@
 
 import io
 import re
-import threading
 from base64 import b64encode
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import fsspec
 import pytest
@@ -18,48 +14,10 @@ from mcg.data.dataset import open_dataset
 from mcg.data.shards.pack import pack
 from mcg.data.shards.store import shown
 from mcg.errors import UserError
+from tests.data.server import serving
 from tests.train.runs import Run, write_tiny_data
 
 SHARD = "train-000000.tar"
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_GET(self):
-        server, url = self.server, urlsplit(self.path)
-        name = url.path.removeprefix("/set/")
-        server.requests[self.command, name] += 1
-        fault = server.fault(self.command, name, server.requests[self.command, name])
-        if server.secret not in (None, (self.headers["Authorization"], url.query)):
-            fault = 403
-        if fault == "stall":
-            self.rfile.read()  # until the client gives up
-        if fault in ("drop", "stall"):
-            self.close_connection = True
-        elif isinstance(fault, int) or not (server.folder / name).is_file():
-            self.send_error(fault or 404)
-        else:
-            self.send((server.folder / name).read_bytes(), fault)
-
-    do_HEAD = do_GET
-
-    def send(self, content, fault):
-        span = fault != "no ranges" and re.fullmatch(
-            r"bytes=(\d+)-(\d*)", self.headers["Range"] or ""
-        )
-        if span:
-            content = content[int(span[1]) : int(span[2] or len(content)) + 1]
-        self.send_response(206 if span else 200)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.close_connection = fault == "cut"
-        if self.command == "GET":
-            self.wfile.write(content[: len(content) // 2] if fault == "cut" else content)
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(scope="module")
@@ -71,12 +29,8 @@ def data(tmp_path_factory):
 def server(data, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(transfer, "FIRST_PAUSE", 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.folder, server.requests, server.secret = data / "shards", Counter(), None
-        server.url, server.fault = f"http://127.0.0.1:{server.server_port}/set", lambda *_: None
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with serving(data / "shards") as server:
         yield server
-        server.shutdown()
 
 
 def contents(location, cache=None):
@@ -113,13 +67,13 @@ def test_an_object_store_does_too(data):
 @pytest.mark.parametrize("fault", ["drop", "cut", 503, 429])
 @pytest.mark.parametrize("cached", [False, True])
 def test_passing_faults_are_retried(server, fault, cached, tmp_path):
-    server.fault = lambda _method, _name, count: fault if count % 4 else None
+    server.fault = lambda _name, count: fault if count % 4 else None
     assert contents(server.url, tmp_path if cached else None) == contents(server.folder)
 
 
 def test_a_silent_server_is_given_up_on_and_asked_again(server, monkeypatch):
     monkeypatch.setattr(transfer, "SILENCE", 1)
-    server.fault = lambda *request: "stall" if request == ("GET", SHARD, 1) else None
+    server.fault = lambda *request: "stall" if request == (SHARD, 1) else None
     assert contents(server.url) == contents(server.folder)
 
 
@@ -132,11 +86,11 @@ def test_a_silent_server_is_given_up_on_and_asked_again(server, monkeypatch):
     ],
 )
 def test_lasting_faults_end_in_a_message_without_credentials(server, fault, attempts, words):
-    server.fault = lambda _method, name, _count: fault if name == SHARD else None
+    server.fault = lambda name, _count: fault if name == SHARD else None
     with pytest.raises(UserError, match=re.escape(f"{server.url}/{SHARD}: ")) as raised:
         contents(with_credentials(server))
     assert words in str(raised.value) and "hunter" not in str(raised.value)
-    assert server.requests["GET", SHARD] == attempts
+    assert server.requests[SHARD] == attempts
 
 
 def test_a_server_without_ranges_serves_too(server):
@@ -147,7 +101,7 @@ def test_a_server_without_ranges_serves_too(server):
 def test_the_cache_fetches_a_shard_once_and_notices_new_data(server, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(contents, [server.url] * 4, [tmp_path / "cache"] * 4)
-    assert others == [first] * 3 and server.requests["GET", SHARD] == 1
+    assert others == [first] * 3 and server.requests[SHARD] == 1
 
     server.folder = pack(server.url, tmp_path / "repacked", quality=30).path
     assert contents(server.url, tmp_path / "cache") == contents(server.folder) != first
@@ -179,7 +133,7 @@ def test_training_from_a_failing_server_equals_training_from_the_folder(
     local.train(ranks=2).succeeded()
 
     run = Run(with_credentials(server), tmp_path / "run", local.recipe)
-    server.fault = lambda _method, _name, count: "cut" if count % 30 == 0 else None
+    server.fault = lambda _name, count: "cut" if count % 3 == 0 else None
     output = run.train("--workers", 2, "--stop-at", 4, ranks=2).succeeded().output
     output += run.train("--cache", tmp_path / "cache", ranks=2).succeeded().output
     run.assert_same_as(local)

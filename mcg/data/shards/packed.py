@@ -71,6 +71,9 @@ class PackedSplit(TarSplit):
                 raise self.store.damaged(shard["file"], how)
         self._checked = True
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_checked": False}  # another node may have another copy
+
     def span(self, shard: int, run: range) -> Span:
         """A whole shard needs no table, and so one request."""
         start, stop = (
