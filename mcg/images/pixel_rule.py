@@ -11,6 +11,7 @@ from mcg.errors import UserError
 
 _SAMPLED = 2**20  # pixels of one image that decide a range
 _TAIL = 0.5  # percent of the values at each end that may be outliers
+_STUCK = 3  # values at each end that are taken for a sensor's hot or dead pixels
 _REACH = 3  # how far the range follows them, in spans of the other values
 _USUAL_TOPS = (1, 255, 65535)
 
@@ -117,7 +118,12 @@ def _range(values: NDArray[np.float64]) -> tuple[float, float] | None:
     """Small objects are outliers themselves, so it reaches well beyond most of the values."""
     if not len(values):
         return None
-    least, low, high, most = np.percentile(values, [0, _TAIL, 100 - _TAIL, 100]).tolist()
+    stuck = min(_TAIL, 100 * _STUCK / len(values))
+    least, low, high, most = np.percentile(
+        values, [stuck, _TAIL, 100 - _TAIL, 100 - stuck]
+    ).tolist()
+    if least == most:
+        least, most = float(values.min()), float(values.max())
     reach = _REACH * (high - low) or np.inf
     low, high = max(least, low - reach), min(most, high + reach)
     # An ordinary photograph keeps its tones, and so does a blank image.

@@ -84,7 +84,7 @@ def steps_of(folder: str) -> tuple[str, ...]:
 def _near_keys(file: str, any_folder: bool) -> list[tuple[str, ...]]:
     """Its key with each split in one spelling, then with one of its folders taken out."""
     *folders, stem = key_of(file).split("/")
-    steps = [split_name(folder) or folder for folder in folders]
+    steps = [(folder.isalpha() and split_name(folder)) or folder for folder in folders]
     keys = [(*steps, stem)]
     keys += [(*steps[:at], *steps[at + 1 :], stem) for at in range(len(steps)) if any_folder]
     return list(dict.fromkeys(keys))
