@@ -93,7 +93,8 @@ def read_checkpoint(path: Path, exact: bool) -> tuple[dict[str, Tensor], Setting
             "nms_iou": 1.0,
         }
     except (ValueError, AttributeError, KeyError, TypeError, SafetensorError) as error:
-        raise UserError(f"{folder}: cannot be read as an RT-DETR detector ({error!r}).") from None
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
+        raise UserError(f"{folder}: cannot be read as an RT-DETR detector ({reason}).") from None
 
 
 def _refuse_others(file: Path, settings: Settings, fixed: Settings) -> None:
@@ -113,7 +114,7 @@ def _model_config(config: Settings, backbone: Settings, classes: int) -> ModelCo
     def unless(usual: float, name: str, default: float) -> Any:
         return None if (value := config.get(name, default)) == usual else value
 
-    return ModelConfig(
+    read = ModelConfig(
         classes=classes,
         queries=config.get("num_queries", 300),
         depths=tuple(backbone.get("depths", (3, 4, 6, 3))),
@@ -127,6 +128,7 @@ def _model_config(config: Settings, backbone: Settings, classes: int) -> ModelCo
         query_width=unless(width, "d_model", 256),
         neck_expansion=unless(1 if bottleneck else 0.5, "hidden_expansion", 1),
     )
+    return read.changed({})  # which checks each value
 
 
 def _input_size(processor: Settings) -> Size:

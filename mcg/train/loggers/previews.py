@@ -17,7 +17,7 @@ COUNT, LONGEST_SIDE = 4, 960
 def previews(samples: Sequence[Sample], scores: Scores) -> dict[str, Image.Image]:
     """Evenly spread over the split, with the boxes at or above the scores' threshold."""
     names, seen, drawn = [one.name for one in scores.per_class], scores.diagnosis, {}
-    for index in np.unique(np.linspace(0, len(samples) - 1, COUNT).astype(int)).tolist():
+    for index in np.linspace(0, len(samples) - 1, min(COUNT, len(samples)), dtype=int).tolist():
         sample = samples[index]
         image = reduced_image(sample, LONGEST_SIDE)
         parts = [found[found.rows_of(index)] for found in (seen.hits, seen.false_alarms)]
