@@ -57,9 +57,7 @@ def main(
         timed = load_recipe(model=model, size=size, batch=images)
         seconds_alone, _ = time_steps(split, timed, alone, None, steps)
         notice(f"{model} at {size}, {images} images a rank, {world.size} × {world.device.type}")
-        notice(
-            f"gradient {4 * len(expected(small)) / 1e6:.1f} MB; alone {1e3 * seconds_alone:.1f} ms a step"
-        )
+        notice(f"alone {1e3 * seconds_alone:.1f} ms a step")
 
         passed, timed = True, timed.changed({"batch": images * world.size})
         for engine, zero in ENGINES.items():
