@@ -114,8 +114,12 @@ def image_size(source: Path | bytes, name: str = "image") -> tuple[int, int]:
 
 def sample_names(files: Sequence[Path | str], root: Path | str) -> list[str]:
     """A distinct name for each file: its path from `root`, without its extension if that can go."""
-    paths = [os.path.relpath(file, root).replace(os.sep, "/") for file in files]
-    names = [path.removesuffix(Path(path).suffix) for path in paths]
+    start = f"{root}{os.sep}"  # spares most of the time that `relpath` takes
+    paths = [
+        file[len(start) :] if file.startswith(start) else os.path.relpath(file, root)
+        for file in map(str, files)
+    ]
+    names = [os.path.splitext(path)[0] for path in paths]  # noqa: PTH122
     while True:  # twice when a.jpg, a.png and a.jpg.png meet
         # Names become result files, and some file systems ignore case.
         uses = Counter(name.casefold() for name in names)

@@ -110,6 +110,11 @@ class CocoSplit(RawSplit):
 
     def list_entries(self, problems: Problems) -> list[Entry]:
         self._table = self._read_table(problems)
+        found = self._locate(problems)
+        return list(map(Entry, names_of(list(found), self.root), found, found.values()))
+
+    def _locate(self, problems: Problems) -> dict[str, int]:
+        """The path of each image that is there, with its position in the file."""
         images, place = self._table.images, _places(self.file, "images")
         locator = ImageLocator(self.root, self.file, self.name, [one.file_name for one in images])
         paths = [locator.find(image.file_name, place(at)) for at, image in enumerate(images)]
@@ -129,7 +134,7 @@ class CocoSplit(RawSplit):
                 )
         for path in locator.beside(found, shared=len(self.vocabulary.files) > 1):
             problems.add(Problem.UNLABELLED_IMAGE, path)
-        return list(map(Entry, names_of(list(found), self.root), found, found.values()))
+        return found
 
     def header(self, entry: Entry) -> Header:
         size = self._size(entry.source) if self._labels_only else None

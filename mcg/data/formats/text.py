@@ -29,7 +29,7 @@ def beginning(file: Path) -> bytes:
 
 def is_set(flag: object) -> bool:
     """Whether a flag such as `difficult` is on, as tools spell that."""
-    return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+    return flag not in (None, "0") and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def number(value: Any, place: str) -> float:

@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -35,7 +35,7 @@ _VALUES = ("xmin", "ymin", "xmax", "ymax", "rotation")
 _FLAGS = (*IGNORE_FLAGS, "iscrowd")
 _ODD = frozenset({"robndbox", "polygon", "angle", "theta"})
 
-_Fields = dict[str, ElementTree.Element]
+_Fields = dict[str, str | None]
 
 
 class _Vocabulary(Vocabulary):
@@ -72,11 +72,14 @@ class VocSplit(PairedSplit):
         file = self.root / source
         document = _parse(file)
         labels = [self.vocabulary.labels[name_key(name)] for name in _names(file, document)]
-        objects = list(map(_fields, document.iter("object")))
-        boxes = (_box(one, partial(_place, file, at)) for at, one in enumerate(objects))
-        texts = [text for box in boxes for text in box]
+        texts: list[str | float | None] = []
+        flagged = np.zeros(len(labels), bool)
+        for at, element in enumerate(document.iter("object")):
+            fields = _fields(element)
+            odd = None if _ODD.isdisjoint(fields) else _odd_box(element, fields, _place(file, at))
+            texts += odd or (*map(fields.get, _VALUES[:4]), fields.get("rotation") or 0)
+            flagged[at] = any(map(is_set, map(fields.get, _FLAGS)))
         values = numbers(texts, lambda at: f"{_place(file, at // 5)}, <{_VALUES[at % 5]}>")
-        flagged = [any(is_set(_text(one, f)) for f in _FLAGS if f in one) for one in objects]
         width, height = (document.findtext(f"size/{s}", "").strip() for s in ("width", "height"))
         return Labels(
             values.reshape(-1, 5)[:, :4],
@@ -84,7 +87,7 @@ class VocSplit(PairedSplit):
             lambda box: _place(file, box),
             size=declared_size(width, height, f"{file}: <size>"),
             place=str(file),
-            flagged=np.array(flagged, bool),
+            flagged=flagged,
             degrees=values[4::5],
         )
 
@@ -156,40 +159,30 @@ def _names(file: Path, document: ElementTree.Element) -> list[str]:
 
 
 def _fields(element: ElementTree.Element) -> _Fields:
-    """An object's children, with those of its box and CVAT's attributes among them."""
-    fields = {child.tag: child for child in element}
-    for child in fields.get("bndbox", ()):
-        fields[child.tag] = child
-    for attribute in fields.get("attributes", ()):
-        if (value := attribute.find("value")) is not None:
-            fields.setdefault(attribute.findtext("name", "").strip().lower(), value)
+    """The texts of an object's children, with those of its box and CVAT's attributes among them."""
+    fields = {child.tag: child.text for child in element}
+    if (box := element.find("bndbox")) is not None:
+        fields |= {child.tag: child.text for child in box}
+    for attribute in element.findall("attributes/*") if "attributes" in fields else ():
+        name = attribute.findtext("name", "").strip().lower()
+        fields.setdefault(name, attribute.findtext("value", "").strip())
     return fields
 
 
-def _text(fields: _Fields, name: str) -> str:
-    return (fields[name].text or "").strip() if name in fields else ""
-
-
-def _box(fields: _Fields, place: Callable[[], str]) -> Sequence[str | float]:
-    """Its corners, and its rotation in degrees."""
-    if not _ODD.isdisjoint(fields) and (box := _odd_box(fields, place())):
-        return box
-    return [*(_text(fields, name) for name in _VALUES[:4]), _text(fields, "rotation") or 0]
-
-
-def _odd_box(fields: _Fields, place: str) -> Sequence[float] | None:
-    shape = fields.get("robndbox")
+def _odd_box(element: ElementTree.Element, fields: _Fields, place: str) -> Sequence[float] | None:
+    """Its corners and its rotation in degrees, unless they are its <bndbox>'s."""
+    shape = element.find("robndbox")
     if shape is not None and shape.find("cx") is not None:  # roLabelImg's, in radians
         names = ("cx", "cy", "w", "h", "angle")
         x, y, w, h, angle = (number(shape.findtext(name), f"{place}, <{name}>") for name in names)
         return x - w / 2, y - h / 2, x + w / 2, y + h / 2, math.degrees(angle)
     if shape is None and "bndbox" not in fields:
-        shape = fields.get("polygon")
+        shape = element.find("polygon")
     if shape is not None:
         xs, ys = ([number(e.text, place) for e in shape.iter() if e.tag[0] == a] for a in "xy")
         return (min(xs), min(ys), max(xs), max(ys), 0) if xs and ys else None
     for name in ("angle", "theta"):
-        if number(_text(fields, name) or 0, f"{place}, <{name}>"):
+        if number(fields.get(name) or 0, f"{place}, <{name}>"):
             raise UserError(f"{place}: {UNKNOWN_ANGLE.format(name)}")
     return None
 
