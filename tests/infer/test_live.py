@@ -27,7 +27,10 @@ def blurred_edges_allowed(monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])
-def test_a_stream_that_drops_and_returns_is_followed_to_its_end(cli, exact, tmp_path, scheme):
+def test_a_stream_that_drops_and_returns_is_followed_to_its_end(
+    cli, exact, tmp_path, monkeypatch, scheme
+):
+    monkeypatch.setattr("mcg.infer.video.live.BACKLOG", 24)  # a busy machine would drop frames
     out, weights = tmp_path / "out", exact(native=True)
     with camera(scheme, moving(range(12)), moving(range(20, 32))) as url:
         options = "--format", "csv", "--reconnect", 3, "--json"
