@@ -80,6 +80,8 @@ def feed(
         batch_size=None,
         sampler=sampler,
         num_workers=workers,
+        # Forked workers start at once, whatever started this process.
+        multiprocessing_context="fork" if workers else None,
         pin_memory=on_gpu,
         worker_init_fn=_start_worker,
     )

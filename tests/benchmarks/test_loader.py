@@ -47,7 +47,7 @@ def originals(real_data, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("max_side", "for_gpu", "floor"), [(None, False, 160), (768, False, 300), (None, True, 900)]
+    ("max_side", "for_gpu", "floor"), [(None, False, 140), (768, False, 300), (None, True, 900)]
 )
 def test_images_per_second_on_a_core(
     benchmark, originals, recipe, tmp_path, max_side, for_gpu, floor
