@@ -16,6 +16,7 @@ from mcg.detections.class_map import ClassesLike, ClassMap
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.eval.benchmark import Scored
+from mcg.model.hub import locate
 from mcg.runtime.console import notice
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def scored_images(
         dataset.split(split)  # a cheap mistake should not wait for torch
     cards = [_card(model) if isinstance(model, Path) else model for model in models]
     dataset = _as_trained(dataset, cards, results)
-    trained = _trained_on(models, cards, dataset)
+    trained = _of_all(models, cards, dataset)
     if not len(trained):
         if split_name(split) == "val" and _held_out_of(dataset, cards):
             split = plain.HELD_OUT
@@ -47,14 +48,16 @@ def scored_images(
     # Where the data has no val, its training images hold what a run held out.
     in_pool = split_name(split) == "val" and "val" not in dataset.splits and pool is not None
     chosen: Split = pool if in_pool and pool is not None else dataset.split(split)
-    known = seen(chosen.stream(range(len(chosen))), trained)
+    # Where the labels hold the fingerprints, one pass serves the benchmark too.
+    labels = None if chosen.stored_fingerprints() is None else chosen.without_images()
+    known = seen(labels or chosen.stream(range(len(chosen))), trained)
     if not (count := int(known.sum())):
-        return Scored(dataset, dataset.split(split) if in_pool else chosen)
+        return Scored(dataset, dataset.split(split)) if in_pool else Scored(dataset, chosen, labels)
     if include_trained or split_name(split) in _POOLS or split == UNNAMED:
         notice(
             f"{count:,} of these {len(chosen):,} images were trained on, which raises the scores."
         )
-        return Scored(dataset, chosen, trained_on=count)
+        return Scored(dataset, chosen, labels, trained_on=count)
     if known.all():
         raise UserError(
             f"{dataset.path}: all {count:,} images of the split {chosen.name} were trained on. "
@@ -64,7 +67,8 @@ def scored_images(
         f"Skipping {count:,} of {len(chosen):,} images, which were trained on. "
         "--include-trained scores them too."
     )
-    return Scored(dataset, chosen, np.flatnonzero(~known).tolist(), "val" if in_pool else None)
+    positions = np.flatnonzero(~known).tolist()
+    return Scored(dataset, chosen, labels, positions, "val" if in_pool else None)
 
 
 def _held_out_of(dataset: Dataset, cards: Sequence["Card"]) -> bool:
@@ -73,6 +77,15 @@ def _held_out_of(dataset: Dataset, cards: Sequence["Card"]) -> bool:
         return False
     last = dataset.splits[UNNAMED][-1:]
     return any(seen(last, decode(card.held_out)).any() for card in cards)
+
+
+def trained_on(weights: Path | str) -> NDArray[np.uint64]:
+    """The fingerprints of the images that these weights and their ancestors trained on."""
+    from mcg.train.history import history_of  # imports torch
+
+    if (history := history_of(_card(path := locate(weights)), path)) is None:
+        raise UserError(f"{weights}: does not record which images it trained on.")
+    return history.trained
 
 
 def _card(path: Path) -> "Card":
@@ -100,7 +113,7 @@ def _as_trained(dataset: Dataset, cards: Sequence["Card"], results: bool) -> Dat
     return dataset.changed(class_map, rule)
 
 
-def _trained_on(
+def _of_all(
     models: Sequence["Path | Card"], cards: Sequence["Card"], dataset: Dataset
 ) -> NDArray[np.uint64]:
     known = [np.zeros(0, np.uint64)]

@@ -20,6 +20,7 @@ def run(
     queries: int = 300,
     classes: str | None = None,
     bands: str | None = None,
+    weights: Path | None = None,
 ) -> None:
     """Show what a data set holds and what is wrong with it.
 
@@ -31,7 +32,9 @@ def run(
         queries: The most objects that the model can find in one image.
         classes: Keep, drop, merge or rename classes: car,van or van=car,* or a file.
         bands: The bands to take from multi-band TIFFs, counted from 1, such as 4,3,2.
+        weights: Count the images that these weights trained on.
     """
+    from mcg.api.scored_images import trained_on
     from mcg.data.dataset import open_dataset
     from mcg.data.shards.store import shown
     from mcg.data.stats import TINY, measure
@@ -41,7 +44,8 @@ def run(
     if out:
         check_writable(out)
     dataset = open_dataset(data, classes=classes, bands=bands)
-    stats = measure(dataset.with_pixel_range(), size, queries)
+    known = trained_on(weights) if weights else None
+    stats = measure(dataset.with_pixel_range(), size, queries, known)
     report = stats.to_json()
     if json:
         print(dumps(report))

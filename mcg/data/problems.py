@@ -25,6 +25,7 @@ class Problem(Enum):
     UNLABELLED_IMAGE = "images without labels, left out"
     BACKGROUND_IMAGE = "images without a label file, kept as background"
     TRAINING_IMAGE = "images that are in train too, not scored"
+    KNOWN_IMAGE = "images that the weights trained on, not scored"
     TURNED_LABELS = "images labelled before their EXIF rotation, boxes turned upright"
 
 

@@ -31,7 +31,10 @@ class Relabel:
     def standard(cls, listed: Classes) -> Self:
         """Spellings of one name are one class, and "do not count this" is none."""
         unscored = visdrone.unscored_among(listed.names)
-        names = tuple("ignore" if name in unscored else clean_name(name) for name in listed.names)
+        names = tuple(
+            "ignore" if name in unscored else clean_name(name) or str(key)
+            for name, key in zip(listed.names, listed.ids, strict=True)
+        )
         classes, labels = _AS_NAMED.of(Classes(names, listed.ids))
         categories = [unscored.get(name) for name in listed.names]
         if (classes.ids, [*map(name_key, classes.names)]) == _VISDRONE and unscored:

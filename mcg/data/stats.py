@@ -46,11 +46,6 @@ class Stats:
             "splits": {name: self._summary(split) for name, split in self.splits.items()},
         }
 
-    def also_in_train(self, split: SplitStats) -> int:
-        """How many of another split's images have the content of a training image."""
-        train = self.splits.get("train", split)
-        return 0 if train is split else int(np.isin(split.fingerprints, train.fingerprints).sum())
-
     def _summary(self, split: SplitStats) -> dict[str, Any]:
         boxes, pixels = int(split.objects.sum()), split.image_sizes.prod(1)
         return {
@@ -70,22 +65,31 @@ class Stats:
             "most_objects": int(split.objects.max()),
             "images_over_queries": int((split.objects > self.queries).sum()),
             "recall_ceiling_percent": _percent(split.objects.clip(0, self.queries).sum(), boxes),
-            "images_also_in_train": self.also_in_train(split),
+            "images_also_in_train": split.problems.counts[Problem.TRAINING_IMAGE],
             "problems": split.problems.to_json(),
         }
 
 
-def measure(dataset: Dataset, size: int = 640, queries: int = 300) -> Stats:
-    """Read every label and check every image, so that whatever passes here also packs."""
+def measure(
+    dataset: Dataset,
+    size: int = 640,
+    queries: int = 300,
+    trained_on: NDArray[np.uint64] | None = None,
+) -> Stats:
+    """Read every label and check every image, so that whatever passes here also packs.
+
+    `trained_on` holds the fingerprints of some weights' training images, which are then counted.
+    """
     classes, faults = len(dataset.classes), Faults(dataset.hint)
     splits = {name: _measure(one, classes, size, faults) for name, one in dataset.splits.items()}
     faults.stop_if_any()
-    stats = Stats(dataset, size, queries, splits)
-    for split in splits.values():
-        if count := stats.also_in_train(split):
-            row = int(np.isin(split.fingerprints, splits["train"].fingerprints).argmax())
-            split.problems.add(Problem.TRAINING_IMAGE, split.names[row], count=count)
-    return stats
+    for name, split in splits.items():
+        train = splits["train"].fingerprints if name != "train" and "train" in splits else None
+        for kind, known in {Problem.TRAINING_IMAGE: train, Problem.KNOWN_IMAGE: trained_on}.items():
+            if known is not None:
+                flags = np.isin(split.fingerprints, known)
+                split.problems.add_rows(kind, flags, split.names.__getitem__)
+    return Stats(dataset, size, queries, splits)
 
 
 def _measure(split: Split, classes: int, size: int, faults: Faults) -> SplitStats:

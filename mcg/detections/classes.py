@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+_JOINERS = "\u200c\u200d"  # invisible, but they shape Persian words and emoji
+
 
 @dataclass(frozen=True)
 class Classes:
@@ -21,14 +23,14 @@ class Classes:
 @lru_cache(maxsize=2**14)
 def clean_name(name: str) -> str:
     """A name as it looks: with composed accents, plain spaces and no invisible characters."""
-    visible = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+    visible = "".join(c for c in name if c in _JOINERS or unicodedata.category(c) != "Cf")
+    return " ".join(unicodedata.normalize("NFC", visible).strip(f"\0{_JOINERS}").split())
 
 
 @lru_cache(maxsize=2**14)
 def name_key(name: str) -> str:
     """Equal for the names of one class: `Awning tricycle` is `awning-tricycle`."""
-    name = unicodedata.normalize("NFKC", clean_name(name))
+    name = unicodedata.normalize("NFKC", re.sub(f"[{_JOINERS}]", "", clean_name(name)))
     parts = re.sub(r"(?<=\w)[\s_\u2010-\u2015-]+(?=\w)", " ", name)
     # Letters may be classes themselves, and 1-2 is not 12.
     return re.sub(r"(?<!\d) | (?!\d)", "", parts.casefold()) if len(name) > 1 else name

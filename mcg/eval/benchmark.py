@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcg.data.dataset import Dataset, open_dataset
+from mcg.data.sample import Sample
 from mcg.data.shards.store import shown
 from mcg.data.split import Split
 from mcg.data.views import Subset
@@ -20,6 +21,7 @@ class Scored(NamedTuple):
 
     dataset: Dataset
     split: Split
+    labels: list[Sample] | None = None  # the split's, if they have been read
     positions: list[int] | None = None  # in the split, where the rest were trained on
     name: str | None = None  # of those, if it is not the split's
     trained_on: int = 0  # how many of them a detector trained on
@@ -44,7 +46,7 @@ class Benchmark:
         if scored is None:
             scored = Scored(dataset := open_dataset(data), dataset.split(split))
         self.data, self.protocol, self.engine = shown(data), protocol, engine
-        self._scored, self._all_labels = scored, scored.split.without_images()
+        self._scored, self._all_labels = scored, scored.labels or scored.split.without_images()
         self.classes, self.class_map = scored.dataset.classes, scored.dataset.class_map
         self.split, self.labels = scored.split, self._all_labels
         if scored.positions is not None:

@@ -160,13 +160,14 @@ class RunFolder:
             )
 
     def _visible(self) -> set[str]:
-        return {file.name for file in self.path.iterdir() if not file.name.startswith(".")}
+        names = {file.name for file in self.path.iterdir() if not file.name.startswith(".")}
+        return names - {"lost+found"}  # which a fresh volume holds
 
     def _record(self) -> dict[str, Any]:
         path = self.path / RECORD
         try:
             record = {**json.loads(path.read_bytes())} if path.exists() else {}
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             raise UserError(
                 f"{path}: damaged ({error}). Restore it or name another --out."
             ) from None

@@ -12,6 +12,7 @@ from mcg.files import atomic_folder
 from tests.data.writers import (
     NAMES,
     SPLITS,
+    WRITERS,
     Picture,
     contents,
     expected,
@@ -118,6 +119,16 @@ def test_coco_files_of_flights_are_not_taken_for_splits(tmp_path):
     flights = {"north": SPLITS["val"], "field test": SPLITS["val"]}
     with pytest.raises(UserError, match="Name the file to use"):
         open_dataset(write_coco(tmp_path / "data", flights, "{}", "{}/labels.json"))
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_other_detectors_results_are_not_labels(tmp_path, kind):
+    only = {"val": SPLITS["val"]}
+    root = WRITERS[kind](tmp_path / "data", only)
+    for folder in ("results", "results/val", "val2017-found"):
+        write(root / folder / "a.txt", "1,2,3,4,0.5,4,-1,-1")
+    (root / "data.yaml").write_text(f"names: {list(NAMES)}")
+    assert contents(root) == expected(only)
 
 
 def test_label_studios_notes_are_not_coco(tmp_path):

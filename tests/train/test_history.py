@@ -34,7 +34,7 @@ def fit(tiny_data, tmp_path):
     return run
 
 
-def test_through_shards_and_ancestors(fit, tmp_path):
+def test_through_shards_and_ancestors(fit, cli, tmp_path):
     data = flight(tmp_path / "data", "m", 20)
     first = fit(pack(data, tmp_path / "shards", max_side=48).path, "first")
     alone = shutil.copy(first / "best.safetensors", tmp_path / "alone.safetensors")
@@ -42,6 +42,8 @@ def test_through_shards_and_ancestors(fit, tmp_path):
     assert mcg.evaluate(data, alone).scores.images == held < 5
     everything = mcg.evaluate(data, mcg.Detector.load(alone), include_trained=True).to_json()
     assert (everything["images"], everything["trained_on_scored"]) == (20, 20 - held)
+    stats = json.loads(cli("stats", data, "--weights", alone, "--json")[1])
+    assert stats["splits"]["all"]["problems"]["known_image"]["count"] == 20 - held
 
     # As weights from 0.2.0 are: only their run says what they trained on.
     replace(Weights.load(first), trained_on=None, held_out=None).save(first / "best.safetensors")

@@ -74,8 +74,12 @@ def _find_in(tree: Tree) -> tuple[FoundDataset | None, list[str]]:
         (yolo.find, ".txt"),
     ]
     with hinting(hint := _layouts(tree)):
-        tries = (find(tree) for find, suffix in readers if suffix not in unread)
-        found = next(filter(None, tries), None)
+        # A folder of another name comes last, since it may hold some detector's results.
+        for any_folder in (False, True):
+            tree.any_folder = any_folder
+            tries = (find(tree) for find, suffix in readers if suffix not in unread)
+            if found := next(filter(None, tries), None):
+                break
     if found is None:
         return None, list(unread.values())
     for split in found.splits.values():

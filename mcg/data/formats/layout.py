@@ -62,6 +62,7 @@ class Tree:
     def __init__(self, folder: Path) -> None:
         self.folder = self.root = folder
         self.files = walk(folder)
+        self.any_folder = False  # whether labels may lie in a folder of any name
         role = next((f for f in (folder, folder.parent) if f.name.lower() in ROLE_FOLDERS), None)
         kinds = {suffix_of(file) for file in self.files}
         if role and not (kinds & IMAGE_SUFFIXES and kinds & {".txt", ".xml", ".json"}):
@@ -87,7 +88,7 @@ class Tree:
     def parts(self, suffix: str, folders: Collection[str] = LABEL_FOLDERS) -> dict[str, Part]:
         """The splits' images, with the label files that have `suffix`.
 
-        Those in `folders` come first, then those beside their images, then any that pair.
+        Those in `folders` come first, then those beside their images.
         """
         files, elsewhere = label_files(self.files, suffix), LABEL_FOLDERS.difference(folders)
         listed = [file for file in files if is_inside(file, folders)]
@@ -97,7 +98,8 @@ class Tree:
             taken = {folder_of(image) for images in pairs.values() for image in images}
             free = [image for image in self.images if folder_of(image) not in taken]
             places = set(map(folder_of, free))
-            pairs |= pair(free, [file for file in others if not pairs or folder_of(file) in places])
+            anywhere = self.any_folder and not pairs
+            pairs |= pair(free, [file for file in others if anywhere or folder_of(file) in places])
         used = set(map(folder_of, pairs))  # text files anywhere else are notes and lists
         return self.cut(listed + [file for file in others if folder_of(file) in used], pairs)
 

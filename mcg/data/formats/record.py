@@ -76,7 +76,7 @@ NO_BOXES = 'needs "xyxy" and "labels", or COCO\'s "annotations". Without objects
 def parse(decoder: "msgspec.json.Decoder[T]", content: bytes | msgspec.Raw, place: str) -> T:
     try:
         return decoder.decode(content)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{place}: its labels cannot be read: {error}.") from None
 
 

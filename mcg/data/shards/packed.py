@@ -29,7 +29,7 @@ def read_index(store: Store) -> dict[str, Any] | None:
         return None
     try:
         index = json.loads(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise store.damaged(INDEX, f"is not valid JSON ({error})") from None
     check_version(store.locate(INDEX), "shard", index.get("version"), VERSION)
     return index

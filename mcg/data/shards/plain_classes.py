@@ -67,7 +67,7 @@ def _from_files(store: Store, numbers: set[int], coco: bool) -> _Names | None:
                 if file == LIST
                 else msgspec.json.decode(text, type=list[str | Category] | dict[int, str])
             )
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise UserError(
                 f"{source}: {error}. It should be UTF-8 text: a name on each line of {LIST}, or "
                 f'{{"1": "car", "2": "van"}} in {TABLE}.'
