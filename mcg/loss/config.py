@@ -18,7 +18,7 @@ class LossConfig:
     """The varifocal loss's weight of negatives."""
     gamma: NonNegativeFloat = 2.0
     """The power of the score by which it discounts easy negatives."""
-    skip_ignored: bool = False
+    skip_ignored: bool = True
     """Leave out a query that has no object and whose centre lies in an ignored region."""
     class_cost: NonNegativeFloat = 2.0
     """The focal loss's weight in the matching cost."""

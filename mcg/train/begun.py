@@ -7,7 +7,10 @@ from mcg.data.loading.augmentation import PLAIN
 from mcg.train.recipe import AUTO, Recipe
 
 # The defaults up to 0.2.0, by part of the recipe.
-_EARLIER: dict[str, dict[str, Any]] = {"augmentation": asdict(PLAIN)}
+_EARLIER: dict[str, dict[str, Any]] = {
+    "augmentation": asdict(PLAIN),
+    "loss": {"skip_ignored": False},
+}
 
 
 def continued(recipe: Recipe, stored: dict[str, Any]) -> Recipe:

@@ -169,6 +169,7 @@ RECIPES = {
         warmup_steps=2000,
         size="640",
         suppress=False,
+        loss=LossConfig(skip_ignored=False),
         augmentation=PLAIN,
     ),
 }

@@ -50,4 +50,5 @@ def test_an_earlier_releases_run_keeps_its_augmentation_on_every_resume():
         recipe = continued(load_recipe(), stored)
         assert (recipe.size, recipe.queries) == ("640", None)
         assert recipe.augmentation == load_recipe("paper").augmentation
+        assert not recipe.loss.skip_ignored and load_recipe().loss.skip_ignored
         stored = json.loads(json.dumps(asdict(recipe)))

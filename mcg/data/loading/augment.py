@@ -17,7 +17,6 @@ MIN_VISIBLE = 0.25  # of its area, or a cut object loses its label
 MOST_PASTED = 16
 MOST_IGNORED = 16  # regions of an input; the largest are kept
 LUMA = np.array([0.299, 0.587, 0.114])
-AROUND_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)  # a cross product
 
 
 class Augmented(NamedTuple):
@@ -67,15 +66,10 @@ class Augmenter:
         return Augmented(view.drawing, view.xyxy[~ignored], view.labels[~ignored], regions[largest])
 
     def colour_matrix(self) -> NDArray[np.float64]:
-        """(3, 3): jitter of brightness, saturation and hue, for the device to apply."""
-        reach = np.array([self.settings.brightness, self.settings.saturation, self.settings.hue])
-        brightness, saturation, hue = self.rng.uniform(-reach, reach) * (1, 1, 2 * np.pi) + (
-            1,
-            1,
-            0,
-        )
-        turn = np.cos(hue) * np.eye(3) + np.sin(hue) * AROUND_GREY + (1 - np.cos(hue)) / 3
-        return brightness * (saturation * np.eye(3) + (1 - saturation) * LUMA) @ turn
+        """(3, 3): jitter of brightness and saturation, for the device to apply."""
+        reach = np.array([self.settings.brightness, self.settings.saturation])
+        brightness, saturation = 1 + self.rng.uniform(-reach, reach)
+        return brightness * (saturation * np.eye(3) + (1 - saturation) * LUMA)
 
     def _compose(self, picture: Picture, partners: Iterator[Picture]) -> Augmented:
         height, width = self.group.size.height, self.group.size.width

@@ -22,7 +22,6 @@ class Augmentation:
     rare: Share = 0.5  # an image to mix in, or a crop, is chosen to show a rare class
     brightness: Share = 0.3  # the largest relative change
     saturation: Share = 0.5
-    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.0  # the largest rotation, in turns
     blank_ignored: bool = False  # paint out regions whose objects are not labelled
     # The epochs between which mixing grows from none to the probabilities above.
     ramp: tuple[NonNegativeFloat, NonNegativeFloat] = (4, 30)
@@ -51,5 +50,5 @@ class Augmentation:
         )
 
 
-PLAIN = Augmentation(mosaic=0, mixup=0, rare=0, hue=0, zoom=(0.75, 1.55), ramp=(0, 0))
+PLAIN = Augmentation(mosaic=0, mixup=0, rare=0, ramp=(0, 0))
 """Zoom, shift, flip, brightness and saturation alone."""
