@@ -1,11 +1,9 @@
 """One rank's batches, made ahead of the step by worker processes."""
 
 import itertools
-import multiprocessing
 import os
 import shutil
 import signal
-import threading
 from collections.abc import Callable, Generator
 from contextlib import closing
 
@@ -19,6 +17,7 @@ from mcg.data.loading.order import SampleOrder, StreamOrder
 from mcg.data.loading.stream import Placed, stream_steps
 from mcg.data.split import Split
 from mcg.errors import UserError
+from mcg.runtime.children import end_with_parent
 from mcg.runtime.console import notice
 from mcg.runtime.torch_private import kill_loader_workers
 from mcg.train.distributed.world import World
@@ -135,12 +134,4 @@ def _start_worker(_worker: int) -> None:
     # A signal to the whole job must not kill a worker before the run is saved.
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-
-    # An orphan would hold its rank's sockets open, and the other ranks would wait on them.
-    def follow() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=follow, daemon=True).start()
+    end_with_parent()

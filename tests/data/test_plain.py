@@ -110,6 +110,11 @@ def test_a_folder_or_a_pattern(tmp_path, pattern):
     assert ("val" in open_dataset(tmp_path / pattern).splits) == (not pattern.startswith("train"))
 
 
+def test_processes_count_as_threads_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "WORTH_PROCESSES", 0)
+    assert seen(write_tars(tmp_path)) == expected()
+
+
 def test_folders_name_splits_and_tars_may_be_compressed(tmp_path):
     write_tars(tmp_path / "train", name="%05d.tar.gz")
     write_tars(tmp_path / "validation", count=3, name="%05d.tar")

@@ -20,6 +20,7 @@ from mcg.data.shards.tars import DAMAGE, is_compressed, unpacked, walk
 from mcg.errors import UserError
 from mcg.files import atomic_file
 from mcg.images.decode import IMAGE_SUFFIXES, image_size
+from mcg.runtime.children import end_with_parent
 from mcg.runtime.console import track
 from mcg.runtime.limits import MAX_LABEL_BYTES
 
@@ -58,8 +59,9 @@ def catalog(store: Store, files: list[str], version: str | None) -> list[Content
         return msgspec.json.decode(kept.read_bytes(), type=list[Contents])
     began, local = time.monotonic(), isinstance(store, FolderStore)
     large = local and sum(store.size(name) or 0 for name in files) > WORTH_PROCESSES
+    processes = min(len(os.sched_getaffinity(0)), len(files), 16)
     pool = (
-        ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), len(files), 16), get_context("fork"))
+        ProcessPoolExecutor(processes, get_context("fork"), end_with_parent)
         if large
         else ThreadPoolExecutor(1 if local else THREADS)
     )

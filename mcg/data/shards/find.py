@@ -19,6 +19,7 @@ from mcg.data.shards.tars import SUFFIXES
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.images.pixel_rule import PixelRule
+from mcg.runtime.console import notice
 
 MOST_TARS = 100_000
 
@@ -72,6 +73,8 @@ def shards_at(url: str, cache: Path | None) -> Shards:
             "as in URL/train-{000..099}.tar."
         )
     stamped = version_of(source, files)
+    if cache and not stamped:
+        notice(f"{shown(url)}: not cached, since its server gives no ETag or Last-Modified.")
     return _plain(shown(url), cached(stamped) if stamped else source, files, stamped)
 
 
