@@ -92,7 +92,14 @@ def read_checkpoint(path: Path, exact: bool) -> tuple[dict[str, Tensor], Setting
             "largest_object": None,
             "nms_iou": 1.0,
         }
-    except (ValueError, AttributeError, KeyError, TypeError, SafetensorError) as error:
+    except (
+        ValueError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        RecursionError,
+        SafetensorError,
+    ) as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         raise UserError(f"{folder}: cannot be read as an RT-DETR detector ({reason}).") from None
 

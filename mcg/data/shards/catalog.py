@@ -132,7 +132,7 @@ class _Scan:
                 crc32 = zlib.crc32(key + content, crc32)
                 try:
                     record = decode(content)
-                except (msgspec.DecodeError, UnicodeDecodeError):
+                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                     record = parse(OUTLINE, document(content), self.place)
                 if (own := record.labels) is None:
                     if record.annotations is None:
