@@ -19,7 +19,7 @@ from mcg.train.distributed.world import join_world
 from tests.train.ranks import Job
 
 ROOT = Path(__file__).parents[2]
-HANG_SECONDS = 3
+HANG_SECONDS = 4
 
 
 def impatient(function):

@@ -121,7 +121,7 @@ class Watchdog:
 
     def _check(self, store: dist.Store) -> None:
         if (status := store.add("exit status", 0)) and not self._speaks:
-            os._exit(status)
+            self._exit_with(status)
         if store.add("failures", 0):
             if store is self._store and not self._closed:
                 self._failure_known = True
@@ -134,8 +134,13 @@ class Watchdog:
             if store.add("speakers", 1) == 1:
                 self._say(hang)
                 store.add("exit status", 1)
-                time.sleep(2 * TICK)  # the store may end with this rank
-                os._exit(1)
+                self._exit_with(1)
+
+    def _exit_with(self, status: int) -> None:
+        """Exits, once the others can have read the status: the store may end with this rank."""
+        self._armed = False
+        time.sleep(6 * TICK)
+        os._exit(status)
 
     def _hang(self, store: dist.Store) -> str | None:
         """What has made no progress since the last look."""
