@@ -11,11 +11,11 @@ import numpy as np
 
 from mcg.detections import Classes, Detections
 from mcg.detections.table import Cells, WriteRows, table_writer
+from mcg.infer.summary import OBJECTS, SIGHTINGS
 
 if TYPE_CHECKING:
     from mcg.infer.regions import Line, Zone
 
-OBJECTS, SIGHTINGS = "objects", "detections in all frames"
 IMAGES = "images"  # the source of the totals over all photos and rasters
 
 

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from threading import Event
@@ -18,12 +17,12 @@ from mcg.detections.write import Item, new_file, results_writer
 from mcg.errors import UserError
 from mcg.files import NotWritten
 from mcg.images.decode import load_image
-from mcg.images.draw import draw_outline
 from mcg.images.exif import read_shot
 from mcg.infer.counts import IMAGES, Counts
 from mcg.infer.detector import Detector
 from mcg.infer.inputs import Stream, is_raster, is_video
 from mcg.infer.object_table import FRAME_COLUMNS, MAP_COLUMNS, PHOTO_COLUMNS, object_table
+from mcg.infer.pictures import drawn, save_picture
 from mcg.infer.plan import MAP_FORMATS, Plan
 from mcg.infer.summary import Summary
 from mcg.infer.tiling.frames import Frame
@@ -33,8 +32,7 @@ from mcg.runtime.parallel import parallel_map
 if TYPE_CHECKING:
     from mcg.infer.regions import Line, Zone
 
-FRAMES, PICTURES, TRACKS, VIDEO = "frames", "pictures", "tracks.txt", "video.mp4"
-SMALLEST_PICTURE = 512  # a smaller image is enlarged, to leave room for captions
+FRAMES, TRACKS, VIDEO = "frames", "tracks.txt", "video.mp4"
 
 
 class Job:
@@ -58,14 +56,15 @@ class Job:
         if plan.classes:
             plan.classes.check(classes)
             classes = plan.classes.of(classes).classes
-        self.lines: list[Line] = []
-        self.zones: list[Zone] = []
+        lines: list[Line] = []
+        zones: list[Zone] = []
         if len(plan.lines) or len(plan.zones):
             from mcg.infer.regions import regions
 
-            self.lines, self.zones = regions(plan.lines, plan.zones)
+            lines, zones = regions(plan.lines, plan.zones)
+        self.regions = [*lines, *zones]
         timed, tracking = bool(self.videos), plan.video.track
-        self.counts = Counts(folder, files, classes, timed, tracking, self.lines, self.zones)
+        self.counts = Counts(folder, files, classes, timed, tracking, lines, zones)
         self.labels = plan.as_labels and LABEL_WRITERS[plan.as_labels](folder, classes)
         if self.labels:
             files.callback(self.labels.close)
@@ -125,10 +124,11 @@ class Job:
                 else:
                     self._damaged(frame)
 
-        def drawn(item: Item) -> Item:
+        def pictured(item: Item) -> Item:
             name, _, found = item
             image = load_image(self.photos[name], rule=rule)
-            self._save(name, self._picture(image, found[found.scores >= self.least]))
+            kept = found[found.scores >= self.least]
+            save_picture(self.folder, name, drawn(image, kept, self.regions, enlarge=True))
             return item
 
         if not self.photos:
@@ -138,7 +138,7 @@ class Job:
         results = detector.candidates_in(frames) if scored else detector.detect(frames, self.least)
         items = ((*waiting.popleft(), self._select(found)) for found in results)
         # Closed first, so that no thread is still drawing when a failure removes the folder.
-        with closing(parallel_map(drawn, items) if self.draw else items) as done:
+        with closing(parallel_map(pictured, items) if self.draw else items) as done:
             for name, size, found in done:
                 write((name, size, found))
                 path, kept = self.photos[name], found[found.scores >= self.least]
@@ -163,9 +163,8 @@ class Job:
             if format in MAP_FORMATS:
                 check_placed(raster, on_earth=format == "geojson")
             self._check_regions((raster.width, raster.height))
-            found = self._select(
-                objects_in(self.detector, raster, self.least, self.stop).detections
-            )
+            every = objects_in(self.detector, raster, self.least, self.stop)
+            found = self._select(every.detections)
             objects = MapObjects(found, raster)
             write((name, (raster.width, raster.height), found))
             self.counts.add([_file_name(name, path)], found)
@@ -175,7 +174,7 @@ class Job:
                 objects.save(new_file(self.folder, f"{name}.{format}"))
             self.summary.images += 1
             if self.draw and not self.stop.is_set():
-                self._save(name, overview(objects))
+                save_picture(self.folder, name, overview(objects))
 
     def _video(self, name: str, source: Path | Stream) -> None:
         from mcg.infer.video.detect import Video
@@ -208,19 +207,14 @@ class Job:
                 write((f"{number:06}", size, found))
                 self.counts.add([shown, number, seconds], found, tracked)
                 if self.table:
-                    ids = (
-                        None if found.tracks is None else np.where(found.tracks, found.tracks, None)
-                    )
-                    self.table(shown, found, {"frame": number, "seconds": seconds, "track": ids})
+                    self.table(shown, found, {"frame": number, "seconds": seconds})
                 if self.labels:
                     self.labels.add(f"{name}_{number:06}", Image.fromarray(frame.pixels), found)
                 if tracks and tracked is not None:
                     tracks.write(visdrone_mot_lines(number, tracked))
                 if writer:
-                    image = Image.fromarray(frame.pixels)
-                    picture = self._with_regions(
-                        (found if tracked is None else tracked).draw(image)
-                    )
+                    boxes = found if tracked is None else tracked
+                    picture = drawn(Image.fromarray(frame.pixels), boxes, self.regions)
                     writer.write(frame._replace(pixels=np.asarray(picture)))
                 self.summary.frames += 1
         self.summary.dropped += video.dropped
@@ -243,24 +237,8 @@ class Job:
 
     def _check_regions(self, size: tuple[int, int]) -> None:
         if not (self.summary.images or self.summary.frames):
-            for region in (*self.lines, *self.zones):
+            for region in self.regions:
                 region.check(*size)
-
-    def _picture(self, image: Image.Image, found: Detections) -> Image.Image:
-        zoom = max(1, SMALLEST_PICTURE // max(image.size))
-        if zoom > 1:
-            image = image.resize(
-                (zoom * image.width, zoom * image.height), Image.Resampling.NEAREST
-            )
-        return self._with_regions(replace(found, xyxy=zoom * found.xyxy).draw(image), zoom)
-
-    def _with_regions(self, picture: Image.Image, zoom: int = 1) -> Image.Image:
-        for region in (*self.lines, *self.zones):
-            draw_outline(picture, zoom * region.points, region.caption)
-        return picture
-
-    def _save(self, name: str, picture: Image.Image) -> None:
-        picture.save(new_file(self.folder, f"{PICTURES}/{name}.jpg"), quality=92)
 
     @contextmanager
     def _skipped_if_damaged(self) -> Iterator[None]:

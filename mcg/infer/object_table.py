@@ -26,6 +26,9 @@ def object_table(folder: Path, more: list[str]) -> Iterator[WriteObjects]:
     """`more` names the columns that follow the box. Those that a source lacks stay empty."""
 
     def write(source: str, found: Detections, values: Mapping[str, Any]) -> None:
+        if found.tracks is not None:
+            tracks = [track or None for track in found.tracks.tolist()]
+            values = {**values, "track": np.array(tracks, object)}
         scores, xyxy = found.scores.astype(float).round(4), found.xyxy.astype(float).round(2)
         columns = [source, np.array(found.names, object), scores, *xyxy.T, *map(values.get, more)]
         cells = (c.tolist() if isinstance(c, np.ndarray) else repeat(c) for c in columns)

@@ -1,10 +1,13 @@
 """What a run of `predict` did and found."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mcg.errors import UserError
+
+OBJECTS, SIGHTINGS = "objects", "detections in all frames"
 
 
 @dataclass
@@ -23,8 +26,10 @@ class Summary:
 
     @property
     def totals(self) -> dict[str, int]:
-        """The objects of each class or, in video without tracking, the detections in all frames."""
-        return next(iter(self.counts.values()), {})
+        """The objects of each class. In video without tracking, each frame's count anew."""
+        totals = Counter(self.counts.get(OBJECTS))
+        totals.update(self.counts.get(SIGHTINGS))
+        return dict(totals)
 
     def to_json(self) -> dict[str, Any]:
         rest = {"out": str(self.out), "errors": list(map(str, self.errors))}

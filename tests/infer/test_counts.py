@@ -97,8 +97,11 @@ def test_a_folder_of_videos_and_photos(cli, exact, tmp_path):
         filmed(folder.parent / name, [{0: (box, 1)}] * count)
     Image.fromarray(painted(SIDE, SIDE, [box], [0])).save(folder / "0042.png")
     (folder / "broken.mp4").touch()
-    status, text, error = cli("predict", exact(), folder.parent, "--out", tmp_path / "out")
-    assert status == 2 and "broken.mp4: cannot be decoded" in error and "5 frames" in text
+    status, text, error = cli(
+        "predict", exact(), folder.parent, "--out", tmp_path / "out", "--json"
+    )
+    assert status == 2 and "broken.mp4: cannot be decoded" in error
+    assert json.loads(text)["totals"] == {"orange": 1, "pink": 5}
     assert [tuple(row.values()) for row in read_table(tmp_path / "out/totals.csv")] == [
         ("images", "objects", 1, 0, 1),
         ("a.mov", "detections in all frames", 0, 2, 2),
