@@ -14,7 +14,7 @@ from tests.infer.streams import camera
 from tests.infer.tables import read_table
 from tests.infer.test_video import needs_opencv, played, write_video
 
-PARTS = scenes(6)
+PARTS = scenes(100)  # a chip that repeats one in train would be skipped in val
 
 
 @pytest.fixture
