@@ -87,11 +87,11 @@ class Picture:
     @cached_property
     def pixels(self) -> Tensor:
         """(3, h, w), detailed enough for the largest zoom."""
-        needed = (
+        width, height = (
             self.encoded_size or np.ceil(self.base * self.settings.zoom[1]).astype(int).tolist()
         )
         sample = self.sample
-        pixels = load_pixels(sample.image, sample.place, tuple(needed), sample.pixel_rule)
+        pixels = load_pixels(sample.image, sample.place, (width, height), sample.pixel_rule)
         if self.settings.blank_ignored:
             scale = np.array([pixels.shape[2], pixels.shape[1]]) / self.original
             for box in (self.sample.ignored_xyxy * np.tile(scale, 2)).clip(0).round():

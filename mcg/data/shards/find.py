@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from mcg.data.formats.base import FoundDataset
 from mcg.data.shards.catalog import version_of
@@ -89,7 +89,7 @@ def _files(store: Store, pattern: str) -> list[str]:
     """The tars that `pattern` names. With none, all that the store can list."""
     try:
         names = list(islice(braceexpand(pattern, escape=False), MOST_TARS + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise UserError(f"{store.locate(pattern)}: has a brace without its partner.") from None
     if len(names) > MOST_TARS:
         raise UserError(f"{store.locate(pattern)}: names over the limit of {MOST_TARS:,} tars.")
