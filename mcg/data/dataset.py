@@ -80,8 +80,7 @@ class Dataset:
     @cached_property
     def _relabel(self) -> Relabel:
         listed = self.listed_classes
-        # Packing has settled the classes of shards, and runs rely on them.
-        relabel = Relabel.keeping(listed) if self.format == "shards" else Relabel.standard(listed)
+        relabel = Relabel.standard(listed)
         relabel = relabel.then(self.class_map) if self.class_map else relabel
         for line in relabel.summary(listed):
             notice(line)
@@ -124,6 +123,12 @@ class Dataset:
         if class_map == self.class_map and "_relabel" in vars(self):
             changed._relabel = self._relabel  # or its notices would come twice
         return changed
+
+    def as_listed(self) -> "Dataset":
+        """With every listed name as a class, which is how runs from before 0.3.0 read it."""
+        dataset = self.changed(None, self.pixel_rule)
+        dataset._relabel = Relabel.keeping(self.listed_classes)
+        return dataset
 
     def split(self, name: str) -> Split:
         """The split called `name`. A lone split that is not for training also answers to "val"."""

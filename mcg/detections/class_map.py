@@ -86,7 +86,13 @@ class ClassMap:
         return replace(found[kept], labels=new[kept], classes=classes)
 
 
-ClassesLike = ClassMap | str | Path | Sequence[str] | Mapping[str, str | Sequence[str] | None]
+ClassesLike = (
+    ClassMap
+    | str
+    | Path
+    | Sequence[str | tuple[str, str]]
+    | Mapping[str, str | Sequence[str] | None]
+)
 
 
 @lru_cache(maxsize=16)

@@ -2,7 +2,8 @@
 
 import logging
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -39,10 +40,17 @@ def open_deep(file: IO[bytes]) -> DeepImage | None:
     file.seek(0)
     if start.startswith(b"\x89PNG") and start[24:25] == b"\x10":
         return _png(file, grey=start[25:] in (b"\0", b"\4"))
-    try:
+    with _damage_as_value_error():
         return _tiff(file) if start[:4] in _TIFF else None
-    except (IndexError, TypeError, struct.error) as error:
-        raise ValueError(error) from None
+
+
+@contextmanager
+def _damage_as_value_error() -> Iterator[None]:
+    """tifffile computes with whatever a damaged header holds."""
+    try:
+        yield
+    except (ArithmeticError, LookupError, MemoryError, TypeError, struct.error) as error:
+        raise ValueError(repr(error)) from None
 
 
 def _png(file: IO[bytes], grey: bool) -> DeepImage:
@@ -71,10 +79,11 @@ def _tiff(file: IO[bytes]) -> DeepImage | None:
         raise UserError(f"more than the limit of {MAX_PIXEL_BYTES >> 30} GiB of pixels.")
 
     def decode() -> NDArray[Any]:
-        pixels = page.asarray()
+        with _damage_as_value_error():
+            pixels = page.asarray()
         return np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels
 
     colours = (page.samplesperpixel - alpha or None) if grey else 3
     orientation = int(page.tags.valueof("Orientation", 1))
-    size = page.imagewidth, page.imagelength
+    size = int(page.imagewidth), int(page.imagelength)
     return DeepImage("TIFF", size, orientation, page.dtype.name, colours, decode)

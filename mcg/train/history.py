@@ -69,16 +69,15 @@ def remember(run: Path, history: History, whole: bool = False) -> None:
 def unseen(dataset: Dataset, run: Path, init: str | None) -> Unseen:
     history, whole = _recalled(run, init)
     train, val = dataset.split("train"), dataset.splits.get("val")
-    if not whole:
-        most = MOST_FROM_URL if isinstance(dataset.path, str) else MOST_FROM_DISK
-        cost = len(train) * max(train.sample_bytes, LEAST_COST)
-        if train.stored_fingerprints() is None and cost > most:
-            notice(
-                f"{dataset.path}: too large to read just for its fingerprints, so these weights "
-                "cannot recognise its images. Shards from `mcg pack` store them."
-            )
-        else:
-            history = history._replace(trained=np.union1d(history.trained, fingerprints(train)))
+    most = MOST_FROM_URL if isinstance(dataset.path, str) else MOST_FROM_DISK
+    too_large = train.stored_fingerprints() is None and len(train) * train.sample_bytes > most
+    if too_large:
+        notice(
+            f"{dataset.path}: too large to read just for its fingerprints, so these weights "
+            "will not carry them. Shards from `mcg pack` store them."
+        )
+    elif not whole:
+        history = history._replace(trained=np.union1d(history.trained, fingerprints(train)))
     positions: list[int] = []
     if val is not None:
         own = val.stored_fingerprints()
@@ -92,6 +91,8 @@ def unseen(dataset: Dataset, run: Path, init: str | None) -> Unseen:
             notice(f"val: skipping {known.sum():,} of {len(val):,} images, which are trained on.")
     if not positions:
         notice("No image is left to validate on: there will be no scores, and `best` is `last`.")
+    if too_large:
+        return Unseen(positions, {})
     remember(run, history, whole=True)
     return Unseen(positions, {"trained_on": encode(history[0]), "held_out": encode(history[1])})
 
@@ -108,7 +109,7 @@ def read_differently(packed: Dataset, loose: Dataset) -> bool:
         for dataset in (packed, loose)
     )
     skipped = problems.counts[Problem.FLAGGED_BOX] + problems.counts[Problem.ROTATED_BOX]
-    return ours == theirs and (skipped > 0 or packed.classes != loose.classes)
+    return ours == theirs and (skipped > 0 or packed.listed_classes != loose.classes)
 
 
 def _recalled(run: Path, init: str | None) -> tuple[History, bool]:

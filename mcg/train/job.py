@@ -65,7 +65,8 @@ def train(
             if folder.finished:
                 return settled, None
             # Shards that the run has packed itself are mapped to its classes already.
-            return settled, _ready(open_dataset(packed, bands=recipe.bands) if packed else source)
+            shards = open_dataset(packed, bands=recipe.bands) if packed else source
+            return settled, _ready(shards.as_listed() if folder.is_old else shards)
 
         recipe, dataset = world.on_leader(prepare)
         if dataset is None:

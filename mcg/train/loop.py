@@ -154,8 +154,10 @@ class Loop:
         weights = Weights(self.trainer.average, self.recipe.input_size, classes.names, classes.ids)
         with self.world.together():
             weights = replace(weights, **self._shown)
-        data = {"pixel_rule": self.dataset.pixel_rule, "class_map": self.recipe.classes}
-        weights, val = replace(weights, **data | self._unseen.card), self.val
+        weights = replace(
+            weights, pixel_rule=self.dataset.pixel_rule, class_map=self.recipe.classes
+        )
+        weights, val = replace(weights, **self._unseen.card), self.val
         scores, nms_iou = validate(weights, val, self.world, self.recipe.suppress)
         weights = replace(weights, nms_iou=nms_iou)
         ap, ap50 = scores.metrics["AP"], scores.metrics["AP50"]

@@ -45,6 +45,11 @@ class RunFolder:
         started = trained or self.finished or self.checkpoints.newest_first()
         return self._record()["recipe"] if started else None
 
+    @property
+    def is_old(self) -> bool:
+        """Whether it began before 0.3.0, which read some labels differently."""
+        return "reader" not in self._record()
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder. If nothing was trained or packed in it, it is left as it was found."""
@@ -76,7 +81,7 @@ class RunFolder:
         now = json.loads(json.dumps({"data": dataset.fingerprint, "recipe": asdict(recipe)}))
         started = self.begun_with is not None
         if started:
-            if before["data"] != now["data"] and self._read_otherwise(before, dataset):
+            if before["data"] != now["data"] and self._read_otherwise(dataset):
                 now["data"] = before["data"]
             self._refuse_changes(before, now)
         else:
@@ -107,10 +112,10 @@ class RunFolder:
             remember(self.path, history)
         return None if dataset.packed else shards
 
-    def _read_otherwise(self, record: dict[str, Any], dataset: Dataset) -> bool:
+    def _read_otherwise(self, dataset: Dataset) -> bool:
         """Whether 0.2.0 began this run on the same images. It skipped some fields of labels."""
         shards = self.path / SHARDS
-        if record.get("reader") or dataset.packed or not shards.exists():
+        if not self.is_old or dataset.packed or not shards.exists():
             return False
         if differently := read_differently(open_dataset(shards), dataset):
             notice(f"The run goes on with the labels as it first read them, which are in {shards}.")

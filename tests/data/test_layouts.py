@@ -214,7 +214,7 @@ def test_mot(tmp_path, frames):
 
 
 def test_mot_with_names_and_with_frames_that_do_not_fit(tmp_path):
-    write_mot(tmp_path, "1,1,1,2,3,4,1,2,1", ["000001"])
+    write_mot(tmp_path, "1,1,1,2,3,4,1,2,-1,-1", ["000001"])
     write(tmp_path / "gt/labels.txt", "car\nbus")
     assert contents(tmp_path)["all"]["000001"][1] == [("bus", 1, 2, 4, 6)]
     write_mot(tmp_path / "other", "7,1,1,2,3,4,1,2,1", ["a", "b"])

@@ -89,6 +89,7 @@ def test_a_name_cannot_replace_another_file(tmp_path, name):
         {"A/a.TXT": ROW, "._a.txt": "\0", "notes.txt": "hello", "a.jpg": ""},
         {"a.jpg.txt": ROW},
         {"labels/a.txt": f"4 {25 / 240} 0.25 0.125 0.25 0.9", "classes.txt": "car"},
+        {"a.txt": f"4 {25 / 240} 0.25 0.125 0.25 0.9 17"},
         {"results.json": "\ufeff" + json.dumps([ENTRY])},
         {"results.json": [ENTRY | {"image_id": "C:\\data\\a.JPG", "category_id": 4.0}]},
         {
@@ -117,6 +118,7 @@ def test_results_as_people_save_them(read, files):
         ({"a.txt": ROW.replace(",4,", ",4.5,")}, r"a.txt:1: class 4.5"),
         ({"a.txt": ROW + ROW.replace(",4,", ",0,")}, r"a.txt:2: class 0 .* --id-offset 1"),
         ({"a.txt": "4 0.5 0.5 0.1 0.1"}, r"a.txt:1: 5 values"),
+        ({"a.txt": "4 0.5 0.5 0.1 0.1 17"}, r"a.txt:1: its sixth .* track id"),
         ({"a.txt": "10 20 40 60 0.9 4"}, r"a.txt:1: 6 values in pixels"),
         ({"a.txt": "150,90,170,99,0.9,4,-1,-1\n" * 20}, "left, top, right, bottom"),
         ({"a.txt": "0.5,0.5,0.1,0.1,0.9,4,-1,-1\n" * 20}, "fractions"),

@@ -10,6 +10,7 @@ from PIL import Image
 
 import mcg
 from mcg.data.dataset import open_dataset
+from mcg.data.relabel import Relabel
 from mcg.data.shards.pack import pack
 from mcg.errors import UserError
 from mcg.model.weights import Weights
@@ -26,9 +27,9 @@ def flight(root, name, count):
 
 @pytest.fixture
 def fit(tiny_data, tmp_path):
-    def run(data, out, **more):
+    def run(data, out, steps=1, **more):
         recipe = tiny_data / "recipe.yaml"
-        mcg.fit(data, tmp_path / out, recipe=recipe, steps=1, device="cpu", **more)
+        mcg.fit(data, tmp_path / out, recipe=recipe, steps=steps, device="cpu", **more)
         return tmp_path / out
 
     return run
@@ -93,3 +94,16 @@ def test_prediction_sees_deep_pixels_as_training_did(fit, tmp_path):
     for image in (file, values):
         (frame,) = detector.read([image])
         assert frame.pixels.unique().tolist() == [85, 255]  # 3,400 and 3,600
+
+
+def test_an_earlier_run_goes_on_with_the_classes_that_it_had(fit, tmp_path, monkeypatch):
+    data = flight(tmp_path / "data", "a", 12)
+    write(data / "classes.txt", "car\nDontCare\nbus")
+    with monkeypatch.context() as earlier:  # 0.2.0 took every listed name for a class
+        earlier.setattr(Relabel, "standard", Relabel.keeping)
+        run = fit(data, "run")
+    record = json.loads((run / "run.json").read_text())
+    del record["reader"]
+    (run / "run.json").write_text(json.dumps(record))
+    assert Weights.load(fit(data, "run", steps=2)).class_names == ("car", "DontCare", "bus")
+    assert open_dataset(run / "shards").classes.names == ("car", "bus")

@@ -45,14 +45,14 @@ def test_options_override_a_file_which_overrides_its_base(tmp_path, encoding):
         ("augmentation: {mosiac: 1}", "augmentation.mosiac = 1: no such setting"),
         ("augmentation: {zoom: [2, 1]}", "zoom"),
         ("steps: 1\nepochs: 2", "one of epochs, steps and minutes"),
-        ("batch: 4\n  rate: [", "line 2"),
+        ("batch: 4\n  rate: [", "2: not valid YAML"),
         ("- a list", "expected lines"),
         ("base: slow", "fast, paper"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
     (tmp_path / "bad.yaml").write_text(text)
-    with pytest.raises(UserError, match=f"bad.yaml: .*{message}"):
+    with pytest.raises(UserError, match=f"bad.yaml:.*{message}"):
         load_recipe(tmp_path / "bad.yaml")
 
 

@@ -44,8 +44,9 @@ class _Sequence:
             )
         rows = table.first(8)
         if not self.is_visdrone:
-            # MOT15's ten values end in a position in the world, and name no class.
-            rows[(table.widths == 10) | (rows[:, 7] == -1), 7] = 1
+            # In MOT15 the eighth value is -1 or a position in the world, and there is one class.
+            in_world = (table.widths == 10).all() and (rows[:, 7] % 1 != 0).any()
+            rows[in_world | (rows[:, 7] == -1), 7] = 1
         if (row := first_true((rows[:, [0, 7]] % 1 != 0).any(1))) is not None:
             raise UserError(f"{table.place(row)}: its frame and its class must be whole numbers.")
         return rows

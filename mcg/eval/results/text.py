@@ -14,10 +14,11 @@ from mcg.eval.results.rows import ImageNames, Rows
 from mcg.eval.tables import Floats
 from mcg.runtime.console import notice
 
-VISDRONE, YOLO = 8, 6  # values in a row
+VISDRONE, YOLO, TRACKED = 8, 6, 7  # values in a row
 _COLUMNS = {
     VISDRONE: "VisDrone results have 8: left,top,width,height,score,category,-1,-1",
-    YOLO: "YOLO results have 6: class x y width height score, as fractions of the image",
+    YOLO: "YOLO results have 6: class x y width height score, as fractions of the image, "
+    "and perhaps a track id",
 }
 _MOST_FRACTION = 2  # a box may cross the border, but not by the image's own size
 
@@ -27,7 +28,7 @@ def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial
     paths, strangers = _pair(folder, files, samples)
     table, counts = _read(list(paths.values()))
     images = np.repeat(np.array(list(paths), np.int64), counts)
-    is_yolo = table.shape[1] == YOLO
+    is_yolo = table.shape[1] != VISDRONE
 
     missing = [sample.name for image, sample in enumerate(samples) if image not in paths]
     # YOLO's tools write no file for an image without detections; the VisDrone toolkit needs one.
@@ -51,7 +52,9 @@ def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial
     if not is_yolo:
         return Rows(images, table[:, :4], table[:, 4], table[:, 5], place)
     if (row := first_true(table[:, 1:5].max(1) > _MOST_FRACTION)) is not None:
-        raise _wrong_columns(place(row), "6 values in pixels", *_COLUMNS)
+        raise _wrong_columns(place(row), f"{table.shape[1]} values in pixels", *_COLUMNS)
+    if (row := first_true(table[:, 5] > 1)) is not None and (table[:, 5] % 1 == 0).all():
+        raise _wrong_columns(place(row), "its sixth value seems to be a track id", YOLO)
     sizes = np.array([(sample.width, sample.height) for sample in samples])[images]
     centres, extents = table[:, 1:3] * sizes, table[:, 3:5] * sizes
     xywh = np.hstack([centres - extents / 2, extents])
@@ -98,10 +101,10 @@ def _read(paths: list[Path]) -> tuple[Floats, list[int]]:
     for table in map(NumberRows, paths):
         if not width and len(table.widths):
             width = int(table.widths[0])
-            if width not in _COLUMNS:
+            if width not in (*_COLUMNS, TRACKED):
                 raise _wrong_columns(table.place(0), f"{width} values", *_COLUMNS)
         if (row := first_true(table.widths != width)) is not None:
-            raise _wrong_columns(table.place(row), f"{table.widths[row]} values", width)
+            raise _wrong_columns(table.place(row), f"{table.widths[row]} values", *_COLUMNS)
         values.append(table.values)
         counts.append(len(table.widths))
     return np.concatenate(values).reshape(-1, width or VISDRONE), counts
