@@ -40,9 +40,9 @@ def scored_images(
     cards = [_card(model) if isinstance(model, Path) else model for model in models]
     dataset = _as_trained(dataset, cards, results)
     trained = _of_all(models, cards, dataset)
+    if split_name(split) == "val" and not include_trained and _held_out_of(dataset, cards):
+        split = plain.HELD_OUT
     if not len(trained):
-        if split_name(split) == "val" and _held_out_of(dataset, cards):
-            split = plain.HELD_OUT
         return Scored(dataset, dataset.split(split))
     pool = next((dataset.splits[name] for name in _POOLS if name in dataset.splits), None)
     # Where the data has no val, its training images hold what a run held out.
@@ -72,7 +72,7 @@ def scored_images(
 
 
 def _held_out_of(dataset: Dataset, cards: Sequence["Card"]) -> bool:
-    """Whether a model trained on these plain tars, which were too large for their fingerprints."""
+    """Whether a model trained on these plain tars, which may be too large for fingerprints."""
     if dataset.format != plain.FORMAT or "val" in dataset.splits or UNNAMED not in dataset.splits:
         return False
     last = dataset.splits[UNNAMED][-1:]

@@ -74,7 +74,7 @@ def unseen(dataset: Dataset, run: Path, init: str | None) -> Unseen:
     if too_large:
         notice(
             f"{dataset.path}: too large to read just for its fingerprints, so these weights "
-            "will not carry them. Shards from `mcg pack` store them."
+            "will know only the held-out images. Shards from `mcg pack` store them."
         )
     elif not whole:
         history = history._replace(trained=np.union1d(history.trained, fingerprints(train)))
@@ -91,8 +91,6 @@ def unseen(dataset: Dataset, run: Path, init: str | None) -> Unseen:
             notice(f"val: skipping {known.sum():,} of {len(val):,} images, which are trained on.")
     if not positions:
         notice("No image is left to validate on: there will be no scores, and `best` is `last`.")
-    if too_large:
-        return Unseen(positions, {})
     remember(run, history, whole=True)
     return Unseen(positions, {"trained_on": encode(history[0]), "held_out": encode(history[1])})
 
