@@ -38,8 +38,17 @@ def detector():
 @pytest.fixture(scope="module")
 def usual(real_data, detector):
     split = open_dataset(real_data / "visdrone-mini").split("val")
-    samples = [sample for sample in split if (sample.width, sample.height) == USUAL][:36]
-    return list(zip(samples, detector.candidates(samples), strict=True))
+    samples = []
+    for sample in split[:108]:  # three frames of 6 × 6
+        xyxy = sample.xyxy * WIDTH / sample.width
+        samples.append(replace(sample, width=WIDTH, height=HEIGHT, xyxy=xyxy))
+    return list(
+        zip(samples, detector.candidates_in(detector.read(map(pixels, samples))), strict=True)
+    )
+
+
+def pixels(sample):
+    return load_image(sample.image).resize(USUAL, Image.Resampling.BILINEAR)
 
 
 def within(found, window):
@@ -61,7 +70,7 @@ def test_ap_is_within_a_tenth_of_the_usual(benchmark, detector, usual, name):
             shown = np.array([min(WIDTH, width - x), min(HEIGHT, height - y)])
             start = (USUAL - shown) // 2
             source = np.concatenate([start, start + shown])
-            frame.paste(load_image(sample.image).crop(source.tolist()), (x, y))
+            frame.paste(pixels(sample).crop(source.tolist()), (x, y))
             labels = Detections(sample.xyxy, sample.labels * 0.0, sample.labels, boxes.classes)
             labels = within(labels, source)
             truths.append(Sample(sample.name, b"", *shown, labels.xyxy, labels.labels))
@@ -72,6 +81,7 @@ def test_ap_is_within_a_tenth_of_the_usual(benchmark, detector, usual, name):
         # Part by part, since the protocol counts only 100 boxes of a class in an image.
         found.extend(within(replace(boxes, xyxy=boxes.xyxy / zoom), part) for part in parts)
 
+    usual = usual[:: round(zoom)]  # each of these frames takes many tiles
     groups = [usual[i : i + len(corners)] for i in range(0, len(usual), len(corners))]
     benchmark.pedantic(lambda: list(map(run, groups)))
     ap, usual_ap = (score(truths, one, detector.classes).metrics["AP"] for one in (found, expected))

@@ -45,15 +45,16 @@ class EndToEnd(nn.Module):
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        pixels, extent = fitted(images, self.tiling)
+        pixels, window = fitted(images, self.tiling)
         predictions = self.model(pixels)
         ranked = best_classes(predictions.logits)
         xyxy, scores, labels = ranked_boxes(predictions, ranked)
         logits = rows_of(predictions.logits, ranked.queries)
         sides = torch.stack([torch.scalar_tensor(images.shape[axis]) for axis in (2, 1, 2, 1)])
-        xyxy = xyxy * extent.repeat(2)
+        xyxy = xyxy * (window[2:] - window[:2]).repeat(2) + window[:2].repeat(2)
         keep = (xyxy[..., 0] <= sides[0]) & (xyxy[..., 1] <= sides[1])  # not in the padding
-        xyxy = xyxy.minimum(sides)
+        keep &= (xyxy[..., 2] >= 0) & (xyxy[..., 3] >= 0)
+        xyxy = xyxy.minimum(sides).relu()
         if self.nms_iou < NO_NMS:
             keep &= distinct_mask(xyxy, labels, self.nms_iou)
         # Shapes are fixed, so a dropped box goes to the end with a score of 0.

@@ -39,8 +39,11 @@ class Frame(NamedTuple):
         """The whole frame, then its tiles. A frame that fits one tile gives only that."""
         height, width = self.pixels.shape[:2]
         frame = np.array([0.0, 0.0, self.width, self.height])
-        padding = np.tile(np.divide((width, height), self.filled), 2) if self.filled else 1
-        whole = View(self.pixels, frame * padding, frame)
+        shown = frame
+        if self.filled:
+            shown = _centred(np.array([0, 0, width, height]), np.array(self.filled))
+            shown = shown * np.tile(frame[2:] / self.filled, 2)
+        whole = View(self.pixels, shown, frame)
         if self.detail is None:
             yield whole
             return
@@ -58,12 +61,21 @@ class Frame(NamedTuple):
             left, top, right, bottom = window.tolist()
             part = self.detail[:, top:bottom, left:right]
             part = padded(part, bottom - top, right - left)
-            original = window * np.tile(frame[2:], 2) / np.tile(stored, 2)
+            original = _centred(window, stored) * np.tile(frame[2:], 2) / np.tile(stored, 2)
             pixels = resize(part, height, width).permute(1, 2, 0)
             yield View(pixels, original, frame, last=number == len(tiles), tile=side)
 
 
+def _centred(window: NDArray[np.int64], image: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where a window lies once `padded` has centred an image that is smaller than it."""
+    return window - np.tile((window[2:] - window[:2] - image).clip(0) // 2, 2)
+
+
 def padded(pixels: Tensor, height: int, width: int) -> Tensor:
-    """As in training, grey fills what an image leaves of the input: here the right and bottom."""
-    missing = 0, width - pixels.shape[-1], 0, height - pixels.shape[-2]
+    """As in training, grey fills what an image leaves of the input.
+
+    The image is centred, since the network learns what to expect at each place.
+    """
+    across, down = width - pixels.shape[-1], height - pixels.shape[-2]
+    missing = across // 2, across - across // 2, down // 2, down - down // 2
     return F.pad(pixels, missing, value=GREY) if any(missing) else pixels
