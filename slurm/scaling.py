@@ -53,7 +53,8 @@ def main(
         write_scenes(Path(folder), {"train": 16})
         split, alone = open_dataset(folder).split("train"), World(world.device)
         small = load_recipe(model=model, size="128", batch=2 * world.size, precision="float32")
-        expected = cache(lambda recipe: first_gradient(split, recipe, alone, None))
+        checks = [small.changed({"seed": seed}) for seed in range(BATCHES)]
+        expected = cache(lambda i: first_gradient(split, checks[i], alone, None))
         timed = load_recipe(model=model, size=size, batch=images)
         seconds_alone, _ = time_steps(split, timed, alone, None, steps)
         notice(f"{model} at {size}, {images} images a rank, {world.size} × {world.device.type}")
@@ -61,9 +62,9 @@ def main(
 
         passed, timed = True, timed.changed({"batch": images * world.size})
         for engine, zero in ENGINES.items():
-            for recipe in (small.changed({"seed": seed}) for seed in range(BATCHES)):
+            for i, recipe in enumerate(checks):
                 got = first_gradient(split, recipe, world, zero)
-                error = world.on_leader(partial(relative_error, got, expected(recipe)))
+                error = world.on_leader(partial(relative_error, got, expected(i)))
                 if error < TOLERANCE:
                     break
             seconds, in_step = time_steps(split, timed, world, zero, steps)
