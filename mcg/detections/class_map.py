@@ -149,8 +149,8 @@ def _pairs(items: Any) -> list[tuple[str, str]]:
     else:
         for item in items if isinstance(items, list | tuple) else [None]:
             if not isinstance(item, str):  # a pair, as a run's record has them
-                is_pair = isinstance(item, list | tuple) and len(item) == 2
-                pairs.append((item[0], item[1]) if is_pair else (None, None))
+                old, new = item if isinstance(item, list | tuple) and len(item) == 2 else (0, 0)
+                pairs.append((old, new))
             elif item.strip():
                 old, sign, new = item.partition("=")
                 pairs.append((old, new if sign else old))

@@ -192,7 +192,7 @@ def test_a_fault_in_every_file_is_not_listed_to_the_end(root, cli, monkeypatch):
     assert "3 or more files" in first and len(lines) == 3
 
 
-def test_one_image_is_both_trained_on_and_scored(tmp_path):
+def test_a_lone_image_is_packed_and_answers_for_val(tmp_path):
     root = write_visdrone(tmp_path / "data", {"train": MANY[:1]})
     assert len(pack(root, tmp_path / "out").split("val")) == 1
 
