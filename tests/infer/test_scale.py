@@ -49,6 +49,18 @@ def test_the_same_ground_in_finer_pixels_gives_every_object(times, extent):
     assert_finds(found, xyxy, tolerance=2.5 * times)
 
 
+def test_many_weak_false_alarms_in_tiles_do_not_outvote_the_objects():
+    class Uneasy(Particular):
+        def __call__(self, pixels):
+            logits, cxcywh = super().__call__(pixels)
+            blind = (logits < 0).flatten(1).all(1)
+            logits[blind, -1, 0], cxcywh[blind, -1, 2:] = 0.4, 0.1
+            return Predictions(logits, cxcywh)
+
+    xyxy = 6 * squares(256, 128)[:3]
+    assert_finds(detector_of(Uneasy)(painted(1536, 768, xyxy)), xyxy, tolerance=15)
+
+
 @pytest.mark.parametrize("card", [{"common_side": 256}, {}])
 def test_one_large_training_image_does_not_turn_tiles_off(card):
     xyxy = squares(1024, 512)

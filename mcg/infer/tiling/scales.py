@@ -4,6 +4,7 @@ A frame twice as long as the training images may show four times the ground, or 
 finer pixels. Its size does not tell which, so the model looks at it both ways.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from mcg.infer.duplicates import distinct
 from mcg.infer.tiling.frames import View
 from mcg.infer.tiling.seams import TRUSTED, WITHIN_VIEW, Seen, merge
 from mcg.infer.tiling.tiles import Tiling
+
+HARMLESS_ZOOM = 2  # over the whole frame: small objects gain from it, and few are invented
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,11 @@ class Joiner:
         return merge(tiles, Seen(whole.window, whole.found[kept]))
 
     def _evidence(self, views: list[Seen], last: View) -> float:
-        """How far the confident boxes' scores lie above the threshold, in all."""
+        """The sum of the squares of how far the boxes' scores lie above the threshold.
+
+        Tiles that enlarge objects far too much give many false alarms, each barely confident. So
+        confidence counts twice, and a scale that takes many views must win by more.
+        """
         windows = np.array([view.window for view in views])
         total = 0.0
         for window, found in views:
@@ -65,5 +72,6 @@ class Joiner:
             found = distinct(found, WITHIN_VIEW, across_classes=True)
             centres = (found.xyxy[:, None, :2] + found.xyxy[:, None, 2:]) / 2
             showing = ((windows[:, :2] <= centres) & (centres <= windows[:, 2:])).all(2).sum(1)
-            total += float(((found.scores - self.threshold) / showing.clip(1)).sum())
-        return total
+            total += float(((found.scores - self.threshold) ** 2 / showing.clip(1)).sum())
+        zoom = (last.frame[2:] / (windows[0, 2:] - windows[0, :2])).clip(1).prod() ** 0.5
+        return total / math.sqrt(max(1, zoom / HARMLESS_ZOOM))
