@@ -121,8 +121,8 @@ def _links(views: Sequence[Seen]) -> Iterator[tuple[float, int, int]]:
         rows, columns = _ranges((sizes.cumsum() - sizes)[area], sizes[area])
         for low, high in (0, 2), (1, 3):  # few boxes touch, and edges are cheap to compare
             touch = a[:, low].take(rows) < b[:, high].take(columns)
-            touch = np.flatnonzero(touch & (a[:, high].take(rows) > b[:, low].take(columns)))
-            rows, columns = rows[touch], columns[touch]
+            kept = np.flatnonzero(touch & (a[:, high].take(rows) > b[:, low].take(columns)))
+            rows, columns = rows[kept], columns[kept]
         a, b, ours, theirs = a[rows], b[columns], ours[rows], theirs[columns]
         both = _areas(_within(a, b))
         iou = both / (_areas(a) + _areas(b) - both)
