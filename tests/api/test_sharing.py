@@ -39,10 +39,11 @@ def tile():
 
 
 def expected(folder, tile):
-    """What the weights find in the tile, when it is the left half of a frame."""
-    frame = np.hstack([tile, np.full_like(tile, GREY)])
+    """What the weights find in the tile, when it is the middle half of a frame."""
+    frame = np.pad(tile, [(0, 0), (SIDE // 2, SIDE // 2), (0, 0)], constant_values=GREY)
     found = mcg.Detector.load(folder / "runs/first", device="cpu", tile=0)(frame)
-    return found[found.xyxy[:, 0] < SIDE]
+    found = replace(found, xyxy=(found.xyxy - [SIDE // 2, 0] * 2).clip(0, SIDE))
+    return found[found.xyxy[:, 2] > found.xyxy[:, 0]]
 
 
 def test_the_qgis_file_gives_the_models_boxes_at_the_scale_of_training(folder, tile):
@@ -56,7 +57,7 @@ def test_the_qgis_file_gives_the_models_boxes_at_the_scale_of_training(folder, t
     ((rows,),) = session.run(None, {"images": tile.transpose(2, 0, 1)[None] / np.float32(255)})
     rows, found = rows[rows[:, 4] >= metadata["det_conf"]], expected(folder, tile)
     xyxy = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2])
-    distance = abs(xyxy[:, None] - found.xyxy.clip(max=SIDE)).max(2)
+    distance = abs(xyxy[:, None] - found.xyxy).max(2)
     same = distance.min(0) < 0.5
     assert len(found) >= 5 and same.mean() >= 0.8
     assert (rows[distance.argmin(0), 5:].argmax(1) == found.labels)[same].all()
@@ -71,7 +72,7 @@ def test_geodeep_runs_the_qgis_file(folder, tile, tmp_path):
         raster.write(tile.transpose(2, 0, 1))
     boxes, _, classes = geodeep.detect(str(tmp_path / "a.tif"), str(folder / "qgis.onnx"))
     found = expected(folder, tile)
-    distance = abs(np.array(boxes)[:, None] - found.xyxy.clip(max=SIDE)).max(2)
+    distance = abs(np.array(boxes)[:, None] - found.xyxy).max(2)
     assert len(boxes) >= 3 and np.mean(distance.min(1) < 1.5) >= 0.8  # it cuts to whole pixels
     assert {name for _, name in classes} <= set(CLASSES)
 

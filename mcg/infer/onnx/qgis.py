@@ -23,8 +23,8 @@ SEAM_IOU = 0.7  # for their NMS, which has only the duplicates between tiles lef
 class SquareTile(nn.Module):
     """(1, 3, S, S) from 0 to 1, to (1, queries, 5 + classes): centre, size, score, class scores.
 
-    A model that was trained on frames of another shape gets the tile padded to that shape, so that
-    objects keep the proportions that it knows.
+    A model that was trained on frames of another shape gets the tile centred in that shape, so
+    that objects keep the proportions that it knows.
     """
 
     def __init__(self, weights: Weights) -> None:
@@ -34,13 +34,15 @@ class SquareTile(nn.Module):
         self.ground_side = float(frame.min())  # in pixels of the training images
         filled = np.array([weights.size.width, weights.size.height]) * self.ground_side / frame
         self.side = round(filled.max())
-        self.padding = [round(self.side * (length / self.ground_side - 1)) for length in frame]
+        self.margins = [round(self.side * (length / self.ground_side - 1) / 2) for length in frame]
 
     def forward(self, tile: Tensor) -> Tensor:
-        padded = F.pad(255 * tile, [0, self.padding[0], 0, self.padding[1]], value=GREY)
+        across, down = self.margins
+        padded = F.pad(255 * tile, [across, across, down, down], value=GREY)
         xyxy, scores, _, logits = self.whole(padded.permute(0, 2, 3, 1))
-        scores = scores * (xyxy[..., :2].amax(2) < self.side)
-        cxcywh = xyxy_to_cxcywh(xyxy.clamp(max=self.side))
+        xyxy = (xyxy - xyxy.new_tensor(self.margins * 2)).clamp(0, self.side)
+        cxcywh = xyxy_to_cxcywh(xyxy)
+        scores = scores * (cxcywh[..., 2:].amin(2) > 0)  # not wholly in the padding
         return torch.cat([cxcywh, scores[..., None], logits.sigmoid()], 2)
 
 
