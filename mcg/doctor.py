@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from mcg.ops import _build_info, native
-from mcg.ops.cases import CPU_DTYPES, EVERY_OP, GPU_DTYPES, TOLERANCE, Case, error
+from mcg.ops.case import CPU_DTYPES, GPU_DTYPES, TOLERANCE, Case, error
+from mcg.ops.cases import EVERY_OP
 
 
 @dataclass(frozen=True)

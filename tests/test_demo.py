@@ -13,6 +13,7 @@ from mcg.cli import main
 from mcg.data.dataset import open_dataset
 from mcg.eval.score import score
 from mcg.infer.detector import Detector
+from mcg.model.folding.inference import Folded
 from mcg.model.weights import Weights
 
 
@@ -34,7 +35,7 @@ def test_the_demo_learns_and_the_default_path_scores_as_the_reference_does(cli, 
     assert scores["AP50"] >= 50
 
     plain = Detector.load(demo / "run", device="cpu")
-    plain.runner.model = Weights.load(demo / "run").model  # unfolded, in float32
+    plain.runner.model = Folded(Weights.load(demo / "run").model, torch.float32)  # not folded
     split = open_dataset(demo / "shards").split("test")
     with ops.reference_ops():
         reference = score(split, list(plain.candidates(split)), plain.classes)

@@ -1,8 +1,3 @@
 #include "common/cpu.h"
-#include "assignment/kernels.h"
 
-namespace mcg {
-
-template void launch(const assignment::Assign&, const Target&);
-
-}  // namespace mcg
+#include "assignment/launches.h"

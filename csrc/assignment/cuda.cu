@@ -1,8 +1,3 @@
-#include "assignment/kernels.h"
 #include "common/cuda.cuh"
 
-namespace mcg {
-
-template void launch(const assignment::Assign&, const Target&);
-
-}  // namespace mcg
+#include "assignment/launches.h"

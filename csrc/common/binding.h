@@ -15,19 +15,39 @@
 
 #include "common/kernel.h"
 
-// The CPU library, which is always loaded, declares the schemas for both.
+// MCG_KERNELS(m) { MCG_KERNEL(m, function, "its arguments"); } offers
+// torch.ops.mcg_kernels.function. The CPU library, which is always loaded, declares the schemas for
+// both.
 #ifdef USE_CUDA
-#define MCG_KERNELS(m) STABLE_TORCH_LIBRARY_IMPL(mcg_kernels, CUDA, m)
+#define MCG_DEVICE CUDA
+#define MCG_SCHEMAS(declare)
 #else
-#define MCG_KERNELS(m) STABLE_TORCH_LIBRARY_IMPL(mcg_kernels, CPU, m)
+#define MCG_DEVICE CPU
+#define MCG_SCHEMAS(declare) \
+  STABLE_TORCH_LIBRARY_FRAGMENT(mcg_kernels, m) { declare(m, true); }
 #endif
+#define MCG_KERNELS_FOR(device, declare) \
+  STABLE_TORCH_LIBRARY_IMPL(mcg_kernels, device, m) { declare(m, false); }
+#define MCG_KERNELS(m)                                              \
+  static void declare(torch::stable::detail::StableLibrary&, bool); \
+  MCG_SCHEMAS(declare)                                              \
+  MCG_KERNELS_FOR(MCG_DEVICE, declare)                              \
+  static void declare(torch::stable::detail::StableLibrary& m, bool schemas)
+#define MCG_KERNEL(m, name, arguments) \
+  schemas ? m.def(#name "(" arguments ") -> ()") : m.impl(#name, TORCH_BOX(&name))
 
 namespace mcg {
 
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using MaybeTensor = std::optional<Tensor>;
+using Tensors = std::vector<Tensor>;
 using Sizes = std::initializer_list<int64_t>;
+
+// Of a channels-last map, whose pixels the kernels count in 32 bits.
+inline void check_pixels(const Tensor& map) {
+  STD_TORCH_CHECK(map.dim() == 4 && map.size(1) * map.size(2) < (1 << 30), "mcg: bad map shape");
+}
 
 inline int side(const Tensor& tensor, int dim) {
   STD_TORCH_CHECK(dim < tensor.dim() && tensor.size(dim) < (1 << 30), "mcg: bad tensor shape");
@@ -85,16 +105,18 @@ class Call {
                   sizes);
   }
 
-  // A real tensor that the kernel adds to, starting from zero.
-  Buffer total(Tensor& tensor, Sizes sizes) {
+  // The same, for a tensor that the kernel reads one element at a time, from any address.
+  Buffer scalars(const MaybeTensor& tensor, Sizes sizes) {
+    const bool aligned = aligned_;
     const Buffer checked = real(tensor, sizes);
-    torch::stable::zero_(tensor);
+    aligned_ = aligned;
     return checked;
   }
 
   template <class Kernel>
   void run(const Kernel& kernel) const {
     if (kernel.work().items == 0 || kernel.work().channels == 0) return;
+    STD_TORCH_CHECK(kernel.work().items <= UINT32_MAX, "mcg: too much work for one launch");
     Target target{dtype(), aligned_, first_.get_device_index(), nullptr};
 #ifdef USE_CUDA
     const torch::stable::accelerator::DeviceGuard guard(target.device);

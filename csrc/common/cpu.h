@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "common/kernel.h"
+#include "common/vec.h"
 
 namespace mcg {
 
@@ -28,7 +28,7 @@ void launch_lanes(Kernel kernel) {
     const Kernel local = *static_cast<const Kernel*>(context);
     const int64_t length = local.work().run_length;
     for (int64_t item = begin * length; item < end * length; ++item) {
-      local.template run<T, N>(item, Team{0, 1});
+      local.template run<T, N>(unsigned(item), {0, 1});
     }
   };
   if (torch_parallel_for(0, work.items / work.run_length, 1, runs, &kernel) != 0) {
@@ -36,16 +36,20 @@ void launch_lanes(Kernel kernel) {
   }
 }
 
+template <class T, class Kernel>
+void launch_typed(const Kernel& kernel) {
+  launch_lanes<T, Kernel::kPlan.lanes == 1 ? 1 : kVectorBytes / sizeof(Real<T>)>(kernel);
+}
+
 template <class Kernel>
 void launch(const Kernel& kernel, const Target& target) {
-  switch (target.dtype) {
-    case Dtype::kFloat32:
-      return launch_lanes<float, kVectorBytes / 4>(kernel);
-    case Dtype::kFloat64:
-      return launch_lanes<double, kVectorBytes / 8>(kernel);
-    default:
-      throw std::invalid_argument("mcg: the CPU kernels take float32 or float64");
+  if (target.dtype == Dtype::kFloat32) return launch_typed<float>(kernel);
+  if (target.dtype == Dtype::kFloat64) return launch_typed<double>(kernel);
+  // Only processors with AVX-512 multiply bfloat16 matrices fast, so only they meet such maps.
+  if constexpr (kVectorBytes == 64 && !(Kernel::kPlan.traits & kRealOnly)) {
+    if (target.dtype == Dtype::kBFloat16) return launch_typed<BFloat16>(kernel);
   }
+  throw std::invalid_argument("mcg: the CPU kernels take float32 or float64");
 }
 
 }  // namespace mcg

@@ -10,13 +10,12 @@
 
 namespace mcg {
 
-constexpr int kBlockThreads = 128;
-
-// Asking for only one block a multiprocessor stops ptxas from spilling registers to fit more.
+// At most 128 registers a thread, so that a multiprocessor has enough loads under way.
 template <class Thread>
-__global__ void __launch_bounds__(kBlockThreads, 1) grid(const Thread thread, int64_t count) {
-  const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
-  if (index < count) thread(index);
+__global__ void __launch_bounds__(Thread::kThreads, 512 / Thread::kThreads)
+    grid(const __grid_constant__ Thread thread, unsigned count) {
+  const unsigned index = blockIdx.x * Thread::kThreads + threadIdx.x;
+  if (Thread::kBlock || index < count) thread(index);
 }
 
 inline void check(cudaError_t status) {
@@ -25,13 +24,19 @@ inline void check(cudaError_t status) {
   }
 }
 
+// Whether one atomic add can take four floats.
+inline bool adds_vectors(const Target& target) {
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, target.device));
+  return major >= 9;
+}
+
 template <class Thread>
-void launch_grid(const Thread& thread, int64_t count, const Target& target) {
-  const int64_t blocks = (count + kBlockThreads - 1) / kBlockThreads;
-  if (blocks > INT32_MAX) throw std::length_error("mcg: too much work for one CUDA launch");
+void launch_grid(const Thread& thread, unsigned count, const Target& target) {
+  const unsigned blocks = (count + Thread::kThreads - 1) / Thread::kThreads;
   // This library has its own copy of the CUDA runtime, which must be told the device too.
   check(cudaSetDevice(target.device));
-  grid<<<blocks, kBlockThreads, 0, static_cast<cudaStream_t>(target.stream)>>>(thread, count);
+  grid<<<blocks, Thread::kThreads, 0, static_cast<cudaStream_t>(target.stream)>>>(thread, count);
   check(cudaGetLastError());
 }
 

@@ -1,10 +1,11 @@
 // What a kernel is, on any device.
 //
 // A kernel is a plain struct that holds its arguments and offers
+//   static constexpr Plan kPlan;
 //   Work work() const;
-//   template <class T, int N> void run(int64_t item, Team team) const;
+//   template <class T, int N> void run(unsigned item, Team team) const;
 // `run` handles one item, N channels at a time, on tensors of element type T. The members of a
-// team share an item's channels between them. cpu.h and cuda.cuh supply the loop over items.
+// team share an item between them. cpu.h and cuda.cuh supply the loop over items.
 #pragma once
 
 #include <cstdint>
@@ -14,19 +15,39 @@
 #define MCG_INLINE __device__ __forceinline__
 #define MCG_ANYWHERE __host__ MCG_INLINE  // for what `work` needs too
 #define MCG_UNROLL _Pragma("unroll")
+#define MCG_SHARED alignas(16) __shared__  // one copy for a block
 #else
 #define MCG_INLINE inline __attribute__((always_inline))
 #define MCG_ANYWHERE MCG_INLINE
 #define MCG_UNROLL _Pragma("GCC unroll 20")
+#define MCG_SHARED alignas(64)
 #endif
 
 namespace mcg {
+
+#ifdef __CUDACC__
+constexpr bool kGpu = true;
+#else
+constexpr bool kGpu = false;
+#endif
 
 enum class Dtype { kFloat16, kBFloat16, kFloat32, kFloat64 };
 
 // Coordinates, statistics and sums are never narrower than float.
 template <class T>
 using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <class V>
+MCG_ANYWHERE constexpr V lesser(V a, V b) {
+  return b < a ? b : a;
+}
+
+template <class V>
+MCG_ANYWHERE constexpr V greater(V a, V b) {
+  return b > a ? b : a;
+}
+
+MCG_ANYWHERE constexpr int parts_of(int whole, int part) { return (whole + part - 1) / part; }
 
 // A tensor's memory, which takes its type inside `run`.
 struct Buffer {
@@ -40,28 +61,34 @@ struct Buffer {
 };
 
 struct Work {
-  int64_t items;
-  int channels;  // of one item
+  int64_t items;  // fewer than 2^32, since a GPU divides 64-bit numbers slowly
+  int channels;   // N divides this
   // Runs of this many items may add to the same addresses; different runs never do.
   int64_t run_length = 1;
 };
 
-// How a kernel's teams are laid out on a GPU.
+// What a team is on a GPU.
 enum class Shape {
-  kStream,      // 16-byte loads, one thread for each
-  kTeamStream,  // 16-byte loads, several a thread, so that an item's set-up is done less often
-  kStencil,     // 4 channels a thread, so that its filter taps fit in registers
-  kWarp,        // 1 channel a thread, so that atomic adds coalesce; members can cooperate
+  kStream,  // a thread for each N channels, none of which may wait for another
+  kWarp,    // the same, as a power of two within a warp, so that members can cooperate
+  kBlock,   // a whole block, with shared memory
 };
 
-MCG_INLINE void keep_least(double& value, int& rank, double other_value, int other_rank) {
-  if (other_value < value || (other_value == value && other_rank < rank)) {
-    value = other_value;
-    rank = other_rank;
-  }
-}
+enum Traits {
+  kRealOnly = 1,  // its first tensor is never in half precision
+  kAtomic = 2,    // it calls scatter_add
+};
 
-// On the CPU a team is one thread. Only Shape::kWarp teams may call these, all members together.
+constexpr int kBlockThreads = 256;
+
+struct Plan {
+  Shape shape;
+  int lanes = 8;                // the most channels for a GPU thread; 1 also holds on the CPU
+  int threads = kBlockThreads;  // the most in a team
+  int traits = 0;
+};
+
+// On the CPU a team is one thread. All members of a team must call these together.
 struct Team {
   int member;
   int size;
@@ -74,28 +101,23 @@ struct Team {
   MCG_INLINE V partner(V value, int gap) const {
     return __shfl_xor_sync(lanes(), value, gap);
   }
-  MCG_INLINE void sync() const { __syncwarp(lanes()); }
 #else
   template <class V>
   MCG_INLINE V partner(V value, int) const {
     return value;
   }
-  MCG_INLINE void sync() const {}
 #endif
 
-  // Writes the sum of the members' values.
-  template <class R>
-  MCG_INLINE void store_sum(R* address, R value) const {
-    for (int gap = size / 2; gap > 0; gap /= 2) value += partner(value, gap);
-    if (member == 0) *address = value;
+  // Every member gets the result.
+  template <class R, class Combine>
+  MCG_INLINE R reduce(R value, Combine combine) const {
+    for (int gap = size / 2; gap > 0; gap /= 2) value = combine(value, partner(value, gap));
+    return value;
   }
 
-  // Leaves every member with the least value, and the least rank that has it.
-  MCG_INLINE void share_least(double& value, int& rank) const {
-    for (int gap = size / 2; gap > 0; gap /= 2) {
-      const double other_value = partner(value, gap);
-      keep_least(value, rank, other_value, partner(rank, gap));
-    }
+  template <class R>
+  MCG_INLINE R sum(R value) const {
+    return reduce(value, [](R a, R b) { return a + b; });
   }
 };
 
@@ -106,7 +128,7 @@ struct Target {
   void* stream;
 };
 
-// Defined by cpu.h or cuda.cuh, and instantiated in each op's cpu.cpp and cuda.cu.
+// Defined by cpu.h or cuda.cuh, and instantiated for each kernel in its op's launches.h.
 template <class Kernel>
 void launch(const Kernel& kernel, const Target& target);
 

@@ -4,6 +4,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cstring>
+
 #include "common/kernel.h"
 
 namespace mcg {
@@ -54,9 +56,26 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packed {
   T lane[N];
 };
 
+// Fetched but not yet widened, so that more loads can be under way in fewer registers.
+template <class T, int N>
+using Raw = Packed<T, N>;
+
+// Copied as plain words, or the compiler may split one wide access into an access for each lane.
+template <int kBytes>
+struct alignas(kBytes < 16 ? kBytes : 16) Words {
+  std::conditional_t<kBytes == 2, uint16_t, uint32_t> word[(kBytes + 3) / 4];
+};
+
 template <int N, class T>
-MCG_INLINE Floats<N> load(const T* address) {
-  const auto packed = *reinterpret_cast<const Packed<T, N>*>(address);
+MCG_INLINE Raw<T, N> fetch(const T* address) {
+  const auto words = *reinterpret_cast<const Words<N * sizeof(T)>*>(address);
+  Raw<T, N> raw;
+  memcpy(&raw, &words, sizeof raw);
+  return raw;
+}
+
+template <class T, int N>
+MCG_INLINE Floats<N> widen(const Packed<T, N>& packed) {
   MCG_LANES(widen(packed.lane[i]));
 }
 
@@ -64,11 +83,25 @@ template <class T, int N>
 MCG_INLINE void store(T* address, Floats<N> value) {
   Packed<T, N> packed;
   MCG_UNROLL for (int i = 0; i < N; ++i) narrow(value.lane[i], packed.lane[i]);
-  *reinterpret_cast<Packed<T, N>*>(address) = packed;
+  Words<N * sizeof(T)> words;
+  memcpy(&words, &packed, sizeof words);
+  *reinterpret_cast<decltype(words)*>(address) = words;
+}
+
+template <class F, int N, class... V>
+MCG_INLINE Floats<N> lanewise(F f, Floats<N> first, V... rest) {
+  MCG_LANES(f(first.lane[i], rest.lane[i]...));
 }
 
 template <int N>
 MCG_INLINE void scatter_add(float* address, Floats<N> value) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (N == 4) {
+    const float* v = value.lane;
+    atomicAdd(reinterpret_cast<float4*>(address), make_float4(v[0], v[1], v[2], v[3]));
+    return;
+  }
+#endif
   MCG_UNROLL for (int i = 0; i < N; ++i) atomicAdd(address + i, value.lane[i]);
 }
 

@@ -14,6 +14,7 @@ Sampling sampling(Call& call, const Tensor& value, const Shapes& shapes, const T
   STD_TORCH_CHECK(in.levels <= kMaxLevels && shapes.size() == 2 * size_t(in.levels),
                   "mcg: expected a height and a width for each of at most 8 levels");
   STD_TORCH_CHECK(in.value_heads == in.heads || in.value_heads == 1, "mcg: bad head count");
+  STD_TORCH_CHECK(int64_t{in.value_heads} * in.channels < (1 << 30), "mcg: bad tensor shape");
   int64_t tokens = 0;
   for (int l = 0; l < in.levels; ++l) {
     const int64_t height = shapes[2 * l], width = shapes[2 * l + 1];
@@ -41,28 +42,16 @@ void attend_backward(Tensor value, Shapes shapes, Tensor location, Tensor weight
   const Sampling in = sampling(call, value, shapes, location, weight);
   call.run(AttendBackward{
       in, call.data(grad_output, {in.batch, in.queries, in.heads, in.channels}),
-      call.total(grad_value, {in.batch, in.tokens, in.value_heads, in.channels}),
+      call.real(grad_value, {in.batch, in.tokens, in.value_heads, in.channels}),
       call.real(grad_location, {in.batch, in.queries, in.heads, in.levels, in.points, 2}),
       call.real(grad_weight, {in.batch, in.queries, in.heads, in.levels, in.points})});
 }
 
 }  // namespace
 
-#ifndef USE_CUDA
-STABLE_TORCH_LIBRARY_FRAGMENT(mcg_kernels, m) {
-  m.def(
-      "attend(Tensor value, int[] shapes, Tensor location, Tensor weight, Tensor(a!) output) -> "
-      "()");
-  m.def(
-      "attend_backward(Tensor value, int[] shapes, Tensor location, Tensor weight, Tensor "
-      "grad_output, Tensor(a!) grad_value, Tensor(b!) grad_location, Tensor(c!) grad_weight) -> "
-      "()");
-}
-#endif
-
 MCG_KERNELS(m) {
-  m.impl("attend", TORCH_BOX(&attend));
-  m.impl("attend_backward", TORCH_BOX(&attend_backward));
+  MCG_KERNEL(m, attend, "Tensor value, int[] shapes, Tensor location, Tensor weight, Tensor(a!) output");
+  MCG_KERNEL(m, attend_backward, "Tensor value, int[] shapes, Tensor location, Tensor weight, Tensor grad_output, Tensor(a!) grad_value, Tensor(b!) grad_location, Tensor(c!) grad_weight");
 }
 
 }  // namespace mcg::deform_attention

@@ -1,9 +1,3 @@
 #include "common/cpu.h"
-#include "deform_attention/kernels.h"
 
-namespace mcg {
-
-template void launch(const deform_attention::Attend&, const Target&);
-template void launch(const deform_attention::AttendBackward&, const Target&);
-
-}  // namespace mcg
+#include "deform_attention/launches.h"

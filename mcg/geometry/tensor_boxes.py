@@ -8,7 +8,7 @@ _TINY = 1e-12  # far below the area of one pixel
 
 def cxcywh_to_xyxy(cxcywh: Tensor) -> Tensor:
     centre, size = cxcywh.chunk(2, -1)
-    return torch.cat([centre - size / 2, centre + size / 2], -1)
+    return torch.cat([centre.sub(size, alpha=0.5), centre.add(size, alpha=0.5)], -1)
 
 
 def xyxy_to_cxcywh(xyxy: Tensor) -> Tensor:

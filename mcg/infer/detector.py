@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+import numpy as np
 import torch
 
 from mcg.data.sample import Sample
@@ -14,7 +15,7 @@ from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.geometry.size import Size
 from mcg.infer.duplicates import nms_setting
-from mcg.infer.outputs import Ranking, best_classes, best_pairs, ranked_boxes
+from mcg.infer.outputs import Ranking, best_classes, best_pairs, ranked_rows
 from mcg.infer.reader import Reader
 from mcg.infer.runner import Runner
 from mcg.infer.sources import ImageLike, InMemory
@@ -43,6 +44,7 @@ class Detector:
         tile: int | None = None,
         nms_iou: float | None = None,
         bands: str | Sequence[int] | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         self.nms_iou = weights.nms_iou if nms_iou is None else nms_iou
         if not 0 < self.nms_iou <= 1:
@@ -57,7 +59,7 @@ class Detector:
         self.runner: Runner | Exported
         if isinstance(sized, Weights):
             self.device = choose_device(device)
-            self.runner = Runner(sized.model, self.device)
+            self.runner = Runner(sized.network(), self.device, dtype)
         elif self.size == weights.size and device in (None, "cpu"):
             self.device, self.runner = torch.device("cpu"), sized
         else:
@@ -82,6 +84,7 @@ class Detector:
         tile: int | None = None,
         nms_iou: float | None = None,
         bands: str | Sequence[int] | None = None,
+        dtype: torch.dtype | None = None,
     ) -> "Detector":
         """Open a run folder, a weights file or an ONNX file from `mcg export`.
 
@@ -89,10 +92,11 @@ class Detector:
         objects far smaller than training did. `tile` is a tile's side in pixels, or 0 for none.
         `nms_iou` replaces the IoU of duplicate suppression that validation chose; 1 is none.
         `bands` are those to take from multi-band images, counted from 1; by default training's.
+        `dtype` is the type of the model's maps; by default the fastest that the device has.
         """
         path = Path(weights).expanduser()
         if path.suffix != ".onnx":
-            return cls(Weights.load(path), size, device, tile, nms_iou, bands)
+            return cls(Weights.load(path), size, device, tile, nms_iou, bands, dtype)
         from mcg.infer.onnx.exported import Exported
 
         return cls(Exported.load(path), size, device, tile, nms_iou, bands)
@@ -182,12 +186,14 @@ class Detector:
         return frame.views(self.tiling)
 
     def _look(self, views: list[View], ranking: Ranking) -> list[Detections]:
-        predictions = self.runner(torch.stack([view.pixels for view in views]))
-        outputs = ranked_boxes(predictions, ranking(predictions.logits))
-        arrays = [tensor.cpu().numpy() for tensor in outputs]
+        pixels = torch.stack([view.pixels for view in views])
+        if hasattr(self.runner, "ranked"):
+            rows = self.runner.ranked(pixels, ranking)
+        else:
+            rows = ranked_rows(self.runner(pixels), ranking).numpy(force=True)
         return [
-            Detections(view.place(shares), scores, labels, self.classes)
-            for view, shares, scores, labels in zip(views, *arrays, strict=True)
+            Detections(view.place(one[:, :4]), one[:, 4], one[:, 5].astype(np.int64), self.classes)
+            for view, one in zip(views, rows, strict=True)
         ]
 
     def _notice_once(self, message: str) -> None:

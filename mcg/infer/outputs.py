@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from mcg.geometry.tensor_boxes import cxcywh_to_xyxy
@@ -36,6 +37,12 @@ def best_pairs(logits: Tensor) -> Ranked:
 
 
 def ranked_boxes(predictions: Predictions, ranked: Ranked) -> tuple[Tensor, Tensor, Tensor]:
-    """xyxy as shares of the input, scores and labels."""
+    """xyxy as fractions of the input, scores and labels."""
     xyxy = cxcywh_to_xyxy(rows_of(predictions.cxcywh, ranked.queries)).clamp(0, 1)
     return xyxy, ranked.logits.sigmoid(), ranked.labels
+
+
+def ranked_rows(predictions: Predictions, ranking: Ranking) -> Tensor:
+    """(B, Q, 6): `ranked_boxes` side by side. An overflow shows as NaN, which ranks first."""
+    xyxy, scores, labels = ranked_boxes(predictions, ranking(predictions.logits))
+    return torch.cat([xyxy, scores[..., None], labels[..., None].to(scores.dtype)], 2)

@@ -38,7 +38,7 @@ class Criterion:
         """The weighted terms, which `names` names."""
         logits, cxcywh = predictions
         sizes = logits.shape[2] - denoising.used.shape[1], denoising.used.shape[1]
-        matched = match(logits[:, :, : sizes[0]], cxcywh[:, :, : sizes[0]], targets, self.config)
+        matched = match(logits, cxcywh, targets, self.config, sizes[0])
         matched = torch.cat([matched, denoising.matched.expand(len(logits), -1, -1)], 2)
         matches = self._matches(predictions, matched, targets)
         weights = self.config.weights

@@ -7,6 +7,8 @@ from mcg import ops
 from mcg.data.batches import Targets
 from mcg.geometry.tensor_boxes import iou_and_giou
 from mcg.loss.config import LossConfig
+from mcg.ops.assignment import match_queries
+from mcg.ops.native import has_kernel
 
 ALPHA, GAMMA = 0.25, 2.0
 
@@ -26,10 +28,19 @@ def matching_cost(logits: Tensor, cxcywh: Tensor, targets: Targets, config: Loss
     )
 
 
-@torch.no_grad()
-def match(logits: Tensor, cxcywh: Tensor, targets: Targets, config: LossConfig) -> Tensor:
-    """Each query's object, or -1: (stages, B, Q). Every stage is matched on its own."""
-    cost = torch.cat(
-        [matching_cost(*stage, targets, config) for stage in zip(logits, cxcywh, strict=True)]
-    )
-    return ops.assign(cost, targets.counts.repeat(len(logits))).view(logits.shape[:3])
+def match(
+    logits: Tensor, cxcywh: Tensor, targets: Targets, config: LossConfig, queries: int | None = None
+) -> Tensor:
+    """The object of each of the first `queries`, or -1: (stages, B, queries).
+
+    Every stage is matched on its own. A kernel computes the same cost as `matching_cost`.
+    """
+    logits, cxcywh = logits.detach().to(cxcywh.dtype), cxcywh.detach()
+    queries = logits.shape[2] if queries is None else queries
+    if has_kernel(cxcywh):
+        tensors = logits, cxcywh, targets.labels, targets.cxcywh.to(cxcywh.dtype), targets.counts
+        weights = [config.class_cost, config.l1_cost, config.giou_cost]
+        return match_queries(*(tensor.contiguous() for tensor in tensors), queries, weights)
+    stages = zip(logits[:, :, :queries], cxcywh[:, :, :queries], strict=True)
+    costs = (matching_cost(*stage, targets, config) for stage in stages)
+    return torch.stack([ops.assign(cost, targets.counts) for cost in costs])

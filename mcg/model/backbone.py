@@ -26,14 +26,20 @@ class DeformableConv(nn.Module):
         super().__init__()
         self.sampler = nn.Conv2d(width, 27, 3, padding=1)
         self.conv = nn.Conv2d(width, width, 3, padding=1)  # holds the weights; never called
-        self.norm: nn.Module = batch_norm(width)
+        self.norm = batch_norm(width)
         for parameter in self.sampler.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor) -> Tensor:
         offset, mask = self.sampler(x).split([18, 9], 1)
         weight, bias = self.conv.weight, self.conv.bias
-        return self.norm(ops.deform_conv2d(x, offset, weight, bias, padding=1, mask=mask.sigmoid()))
+        x = ops.deform_conv2d(x, offset, weight, bias, padding=1, mask=mask.sigmoid())
+        return ops.batch_norm(x, self.norm)
+
+
+class MaxPool(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.max_pool(x)
 
 
 class Block(nn.Module):
@@ -66,7 +72,7 @@ class Backbone(nn.Module):
             ConvNorm(3, inputs // 2, 3, 2, "relu"),
             ConvNorm(inputs // 2, inputs // 2, 3, 1, "relu"),
             ConvNorm(inputs // 2, inputs, 3, 1, "relu"),
-            nn.MaxPool2d(3, 2, 1),
+            MaxPool(),
         )
         self.stages = nn.ModuleList()
         self.widths: list[int] = []

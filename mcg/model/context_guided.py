@@ -23,6 +23,6 @@ class ContextGuidedDown(nn.Module):
         self.excite = nn.Linear(width // 16, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = ops.norm_silu(self.down.conv(x), self.down.norm)
-        x = ops.joint_context(x, self.local, self.surround, self.joint_norm)
+        x = self.down.conv(x)
+        x = ops.joint_context(x, self.local, self.surround, self.joint_norm, first=self.down.norm)
         return ops.norm_silu(self.reduce.conv(x), self.reduce.norm, (self.squeeze, self.excite))

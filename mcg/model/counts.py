@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -16,6 +15,7 @@ from mcg.model.context_guided import ContextGuidedDown
 from mcg.model.layers import ConvNorm, SelfAttention
 from mcg.model.neck import RepConv, TopDown
 from mcg.model.rtdetr import RTDETR
+from mcg.runtime.torch_private import shapes_only
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,7 @@ class Counts:
 
 def count(config: ModelConfig, size: Size) -> Counts:
     ours, paper = RTDETR(config).eval(), RTDETR(config, unread_step=True).eval()
-    shapes_only = FakeTensorMode(allow_non_fake_inputs=True)
-    with shapes_only, ops.reference_ops(), sdpa_kernel(SDPBackend.MATH), torch.no_grad():
+    with shapes_only(), ops.reference_ops(), sdpa_kernel(SDPBackend.MATH), torch.no_grad():
         images = torch.empty(1, 3, size.height, size.width)
         fused_away = _fused_away(paper)
         return Counts(

@@ -1,6 +1,8 @@
 """The deformable decoder, which refines each query's box layer by layer."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,11 +14,13 @@ from mcg.model.config import ModelConfig
 from mcg.model.heads import Heads, Predictions
 from mcg.model.layers import ConvNorm, Linear, SelfAttention, mlp, xavier
 from mcg.model.selection import QuerySelection
-from mcg.ops.concat import concat
 from mcg.ops.deform_attention import Shapes
 
 HEADS = 8
 POINTS = 4
+
+# Cross-attention: from a layer's number, its queries and their `cxcywh` to what they read.
+Attend = Callable[..., Tensor]
 
 
 class NoisyQueries(NamedTuple):
@@ -36,7 +40,7 @@ class Memory(nn.Module):
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         levels = [project(x) for project, x in zip(self.project, maps, strict=True)]
-        return concat([level.flatten(2).mT for level in levels])
+        return torch.cat([level.flatten(2).mT for level in levels], 1)
 
 
 class DeformableAttention(nn.Module):
@@ -84,14 +88,12 @@ class DecoderLayer(nn.Module):
         self,
         x: Tensor,
         position: Tensor,
-        cxcywh: Tensor,
-        memory: Tensor,
-        shapes: Shapes,
+        attend: Callable[[Tensor], Tensor],
         visible: Tensor | None,
     ) -> Tensor:
-        x = self.norms[0](x + self.self_attention(x, position, visible))
-        x = self.norms[1](x + self.cross_attention(x + position, cxcywh, memory, shapes))
-        return self.norms[2](x + self.feed_forward(x))
+        x = ops.add_layer_norm(x, self.self_attention(x, position, visible), self.norms[0])
+        x = ops.add_layer_norm(x, attend(x + position), self.norms[1])
+        return ops.add_layer_norm(x, self.feed_forward(x), self.norms[2])
 
 
 class BoxCode(nn.Module):
@@ -110,8 +112,7 @@ class BoxCode(nn.Module):
 
 
 def _refine(cxcywh: Tensor, change: Tensor) -> Tensor:
-    logits = (cxcywh.clamp(min=1e-5) / (1 - cxcywh).clamp(min=1e-5)).log()
-    return (logits + change).sigmoid()
+    return (cxcywh.logit(1e-5) + change).sigmoid()
 
 
 class Decoder(nn.Module):
@@ -127,27 +128,37 @@ class Decoder(nn.Module):
     def forward(self, maps: list[Tensor], noisy: NoisyQueries | None = None) -> Predictions:
         shapes = [(x.shape[2], x.shape[3]) for x in maps]
         memory = self.memory(maps)
-        tokens, selected = self.selection(memory, shapes)
+
+        def attend(layer: int, queries: Tensor, cxcywh: Tensor) -> Tensor:
+            return self.layer(layer).cross_attention(queries, cxcywh, memory, shapes)
+
+        return self.decode(*self.selection(memory, shapes), attend, noisy)
+
+    def layer(self, number: int) -> DecoderLayer:
+        layer = self.layers[number]
+        assert isinstance(layer, DecoderLayer)
+        return layer
+
+    def decode(
+        self, tokens: Tensor, selected: Predictions, attend: Attend, noisy: NoisyQueries | None
+    ) -> Predictions:
         x, cxcywh, visible = tokens.detach(), selected.cxcywh.detach(), None
         if noisy is not None:
-            x = torch.cat([x, self.label_table(noisy.labels)], 1)
+            x = torch.cat([x, self.label_table(noisy.labels).to(x.dtype)], 1)
             cxcywh, visible = torch.cat([cxcywh, noisy.cxcywh], 1), noisy.visible
 
         # Selection has nothing to say of the noisy queries, so its stage is padded.
         padding = (0, 0, 0, x.shape[1] - tokens.shape[1])
         logits, boxes = ([F.pad(tensor, padding)] for tensor in selected)
-        previous = cxcywh
-        for layer in self.layers:
-            assert isinstance(layer, DecoderLayer)
-            x = layer(x, self.box_code(cxcywh), cxcywh, memory, shapes, visible)
+        for number in range(len(self.layers)):
+            layer, given = self.layer(number), cxcywh.detach()
+            x = layer(x, self.box_code(given), partial(attend, number, cxcywh=given), visible)
+            # A box's loss reaches the change that the layer before made, but no further back.
             change = layer.heads.regress(x)
-            refined = _refine(cxcywh, change)
-            if self.training or layer is self.layers[-1]:
+            boxes.append(_refine(cxcywh, change))
+            cxcywh = _refine(given, change) if self.training else boxes[-1]
+            if self.training or number == len(self.layers) - 1:
                 logits.append(layer.heads.classify(x))
-            if self.training:
-                # The same box, but its loss also reaches the layer before.
-                boxes.append(_refine(previous, change))
-            previous, cxcywh = refined, refined.detach()
         if self.training:
             return Predictions(torch.stack(logits).to(cxcywh.dtype), torch.stack(boxes))
-        return Predictions(logits[-1].to(cxcywh.dtype), refined)
+        return Predictions(logits[-1].to(cxcywh.dtype), cxcywh)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from mcg import ops
 from mcg.model.cascaded_attention import CascadedGroupAttention
 from mcg.model.config import ModelConfig
 from mcg.model.layers import ConvNorm, SelfAttention, mlp
@@ -34,6 +35,6 @@ class Encoder(nn.Module):
 
     def forward(self, c5: Tensor) -> Tensor:
         x = self.project(c5).permute(0, 2, 3, 1)
-        x = self.norms[0](x + self.attention(x))
-        x = self.norms[1](x + self.feed_forward(x))
+        x = ops.add_layer_norm(x, self.attention(x), self.norms[0])
+        x = ops.add_layer_norm(x, self.feed_forward(x), self.norms[1])
         return x.permute(0, 3, 1, 2)

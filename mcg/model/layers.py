@@ -5,8 +5,9 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mcg import ops
 from mcg.ops.dense import linear
-from mcg.ops.folded_conv import Activation, activate
+from mcg.ops.norm.passes import Activation
 
 
 def batch_norm(channels: int) -> nn.BatchNorm2d:
@@ -33,7 +34,7 @@ class ConvNorm(nn.Module):
         self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
-        return activate(self.norm(self.conv(x)), self.activation)
+        return ops.batch_norm(self.conv(x), self.norm, self.activation)
 
 
 class Linear(nn.Linear):

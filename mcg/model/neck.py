@@ -7,7 +7,6 @@ from torch.nn import functional as F
 from mcg.model.config import ModelConfig
 from mcg.model.context_guided import ContextGuidedDown
 from mcg.model.layers import ConvNorm
-from mcg.ops.concat import concat
 
 
 def upsample(x: Tensor) -> Tensor:
@@ -36,7 +35,7 @@ class RepC3(nn.Module):
         self.output = ConvNorm(inner, outputs, activation="silu") if widen else nn.Identity()
 
     def forward(self, *maps: Tensor) -> Tensor:
-        x = concat(maps)
+        x = torch.cat(maps, 1)
         return self.output(self.convs(self.main(x)) + self.side(x))
 
 

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from mcg.geometry.size import Size
-from mcg.model.decoder import Decoder, DeformableAttention
+from mcg.model.decoder import DeformableAttention
 from mcg.model.heads import Heads, Predictions
 from mcg.model.rtdetr import RTDETR
 
 
 @torch.no_grad()
-def resized(model: RTDETR, trained: Size, size: Size) -> RTDETR:
-    """For inference only."""
+def resized(model: RTDETR, trained: Size, size: Size) -> nn.Module:
+    """A module that is called as the model is, for inference only."""
     if size == trained:
         return model
     model = deepcopy(model)
@@ -31,8 +31,7 @@ def resized(model: RTDETR, trained: Size, size: Size) -> RTDETR:
             _scale_outputs(module.regress[-1], torch.cat([xy, kept]))
         elif isinstance(module, DeformableAttention):
             _scale_outputs(module.offsets, xy.repeat(module.offsets.out_features // 2))
-    model.decoder = _Converted(model.decoder, torch.cat([kept, xy]))  # type: ignore[assignment]
-    return model
+    return Resized(model, torch.cat([kept, xy]))
 
 
 def _scale_outputs(layer: nn.Module, factors: Tensor) -> None:
@@ -41,14 +40,14 @@ def _scale_outputs(layer: nn.Module, factors: Tensor) -> None:
     layer.bias.mul_(factors)
 
 
-class _Converted(nn.Module):
+class Resized(nn.Module):
     factors: Tensor
 
-    def __init__(self, decoder: Decoder, factors: Tensor) -> None:
+    def __init__(self, model: RTDETR, factors: Tensor) -> None:
         super().__init__()
-        self.decoder = decoder
+        self.model = model
         self.register_buffer("factors", factors)
 
-    def forward(self, maps: list[Tensor], noisy: None = None) -> Predictions:
-        logits, cxcywh = self.decoder(maps)
+    def forward(self, images: Tensor) -> Predictions:
+        logits, cxcywh = self.model(images)
         return Predictions(logits, cxcywh * self.factors)

@@ -43,6 +43,7 @@ class Card:
     # The encoded fingerprints of what it and its ancestors trained on. None if that is not known.
     trained_on: str | None = field(default=None, repr=False)
     held_out: str | None = field(default=None, repr=False)  # and of what they validated on
+    trained_size: Size | None = None  # the input size of training, if that is not `size`
 
     def at(self, size: Size) -> Self:
         """For another input size. A larger one holds longer images at the scale of training."""
@@ -53,17 +54,23 @@ class Card:
             wider = size.width * self.size.height / (size.height * self.size.width)
             least, usual, most = self.aspects
             changes["aspects"] = least * min(1, wider), usual * wider, most * max(1, wider)
-        return replace(self, size=size, **changes)
+        trained = self.trained_size or self.size
+        return replace(
+            self, size=size, trained_size=None if trained == size else trained, **changes
+        )
 
     def header(self) -> dict[str, Any]:
         values = {one.name: getattr(self, one.name) for one in fields(Card)}
+        values["trained_size"] = self.trained_size and asdict(self.trained_size)
         return values | {"size": asdict(self.size), "pixel_rule": asdict(self.pixel_rule)}
 
     @classmethod
     def from_header(cls, header: dict[str, Any], **rest: Any) -> Self:
         values = {one.name: header[one.name] for one in fields(Card) if one.name in header}
         values |= {name: tuple(header[name]) for name in ("class_names", "class_ids")}
-        values["size"] = Size(**header["size"])
+        values |= {
+            name: Size(**header[name]) for name in ("size", "trained_size") if header.get(name)
+        }
         values["pixel_rule"] = PixelRule.from_json(header.get("pixel_rule"))
         values["class_map"] = tuple(map(tuple, header.get("class_map", ())))
         if values.get("aspects"):
@@ -88,9 +95,9 @@ class _Model:
 class Weights(Card, _Model):
     """The model, followed by the fields of its card."""
 
-    def at(self, size: Size) -> Self:
-        """To run or export. Save and resize the original, not this."""
-        return replace(super().at(size), model=resized(self.model, self.size, size))
+    def network(self) -> torch.nn.Module:
+        """The model as it runs at `size`, which `at` may have changed."""
+        return resized(self.model, self.trained_size or self.size, self.size)
 
     def save(self, path: Path) -> None:
         header = {"model": asdict(self.model.config), **self.header()}

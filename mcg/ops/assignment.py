@@ -17,6 +17,10 @@ def assign(cost: Tensor, count: Tensor) -> Tensor:
         cost: (problems, objects, queries). There may be more objects than queries.
         count: (problems,) int64. The objects after this many are padding.
     """
+    if count.shape != cost.shape[:1]:
+        raise RuntimeError(
+            f"assign: expected shape ({len(cost)},) of count, not {tuple(count.shape)}"
+        )
     cost = native.real(cost.detach()).contiguous()
     return (solve if native.has_kernel(cost) else assign_reference)(cost, count.contiguous())
 
@@ -44,3 +48,36 @@ def solve(cost: Tensor, count: Tensor) -> Tensor:
 @torch.library.register_fake(solve)
 def _empty_matches(cost: Tensor, count: Tensor) -> Tensor:
     return count.new_empty(cost.shape[0], cost.shape[2])
+
+
+@operator("match_queries")
+def match_queries(
+    logits: Tensor,
+    cxcywh: Tensor,
+    labels: Tensor,
+    true_cxcywh: Tensor,
+    count: Tensor,
+    queries: int,
+    weights: list[float],
+) -> Tensor:
+    """`assign` on the cost of `mcg.loss.matching`, for the first `queries`: (stages, B, queries).
+
+    `logits` and `cxcywh` are (stages, B, Q, ...), and `weights` are the class, L1 and GIoU costs'.
+    """
+    cost = logits.new_empty(logits.shape[0] * logits.shape[1], labels.shape[1], queries)
+    predicted = logits.flatten(0, 1), cxcywh.flatten(0, 1)
+    kernels.matching_cost(*predicted, labels, true_cxcywh, count, weights, cost)
+    return solve(cost, count).unflatten(0, logits.shape[:2])
+
+
+@torch.library.register_fake(match_queries)
+def _(
+    logits: Tensor,
+    cxcywh: Tensor,
+    labels: Tensor,
+    true_cxcywh: Tensor,
+    count: Tensor,
+    queries: int,
+    weights: list[float],
+) -> Tensor:
+    return count.new_empty(*logits.shape[:2], queries)

@@ -1,89 +1,26 @@
-"""Random inputs for each op, and how far its results lie from the reference's.
-
-`mcg doctor`, the tests and the benchmarks all start from these.
-"""
+"""Random inputs for each op. `mcg doctor`, the tests and the benchmarks all start from these."""
 
 import math
 from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from mcg import ops
+from mcg.ops import native
+from mcg.ops.case import Case
 from mcg.ops.deform_attention import Shapes
 from mcg.ops.deform_conv import Pair, pair
-
-# The largest `error` that rounding explains.
-TOLERANCE = {torch.float64: 1e-10, torch.float32: 3e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-CPU_DTYPES = torch.float32, torch.float64
-GPU_DTYPES = torch.float32, torch.float16, torch.bfloat16
-# Like parameters, these inputs stay float32 under mixed precision.
-_REAL = "offset", "mask", "xy", "weights", "cost"
-
-
-@dataclass
-class Case:
-    op: Callable[..., Tensor]
-    inputs: dict[str, Tensor]
-
-    def __call__(self) -> Tensor:
-        return self.op(**self.inputs)
-
-    def to(self, device: torch.device | str, dtype: torch.dtype) -> "Case":
-        """A copy that shares nothing with this one."""
-        real = torch.promote_types(dtype, torch.float32)
-
-        def moved(name: str, tensor: Tensor) -> Tensor:
-            wanted = real if name in _REAL else dtype
-            wanted = wanted if tensor.is_floating_point() else tensor.dtype
-            return tensor.detach().to(device, wanted, copy=True)
-
-        op = deepcopy(self.op).to(device, real) if isinstance(self.op, nn.Module) else self.op
-        return Case(op, {name: moved(name, tensor) for name, tensor in self.inputs.items()})
-
-    def leaves(self) -> dict[str, Tensor]:
-        """Everything that takes a gradient, now marked as needing one."""
-        named = self.inputs | dict(self._module().named_parameters())
-        return {name: t.requires_grad_() for name, t in named.items() if t.is_floating_point()}
-
-    def results(self, lay_out: Callable[[Tensor], Tensor] = torch.clone) -> dict[str, Tensor]:
-        """The output, every gradient and every buffer. `lay_out` gets the output's gradient."""
-        leaves = self.leaves()
-        output = self()
-        found = {"output": output.detach(), **dict(self._module().named_buffers())}
-        if output.requires_grad:
-            steps = torch.arange(output.numel(), device=output.device).view(output.shape)
-            seed = (steps * steps % 251 - 125) / 64  # irregular, and exact in every type
-            seed = lay_out(seed.to(output.dtype))
-            gradients = torch.autograd.grad(output, list(leaves.values()), seed)
-            grads = dict(zip(leaves, gradients, strict=True))
-            found |= {f"gradient of {name}": grads.pop(name) for name in self.inputs}
-            if grads:
-                # As one vector, since a bias before batch norm has only rounding for a gradient.
-                found["gradient of parameters"] = torch.cat([g.flatten() for g in grads.values()])
-        return found
-
-    def expected(self) -> dict[str, Tensor]:
-        """The reference's results, in float64 on the CPU."""
-        with ops.reference_ops():
-            return self.to("cpu", torch.float64).results()
-
-    def _module(self) -> nn.Module:
-        return self.op if isinstance(self.op, nn.Module) else nn.Identity()
-
-
-def error(actual: Tensor, expected: Tensor) -> float:
-    """The largest difference, relative to the largest value or to 1. NaN must meet NaN."""
-    actual, expected = actual.cpu(), expected.cpu()
-    if actual.shape != expected.shape or not torch.equal(actual.isnan(), expected.isnan()):
-        return math.inf
-    if expected.numel() == 0 or not expected.is_floating_point():
-        return 0 if torch.equal(actual, expected) else math.inf
-    actual, expected = actual.double().nan_to_num(), expected.double().nan_to_num()
-    return float((actual - expected).abs().max() / expected.abs().max().clamp(min=1))
+from mcg.ops.dense import conv_pair, linear
+from mcg.ops.folded_conv import epilogue
+from mcg.ops.maps import add_upsampled, to_images
+from mcg.ops.norm import split_norm
+from mcg.ops.norm.passes import Activation, affine_table
+from mcg.ops.norm.projection import batch_affine
+from mcg.ops.norm.statistics import fusable
+from mcg.ops.queries import refine, score_tokens
+from mcg.ops.sample_levels import Levels, Slice
 
 
 def deform_conv(
@@ -149,22 +86,25 @@ class NormSilu(nn.Module):
     def __init__(self, channels: int, gated: bool) -> None:
         super().__init__()
         self.norm = _random_norm(channels)
-        self.gate = nn.ModuleList([nn.Linear(channels, 8), nn.Linear(8, channels)] if gated else [])
+        self.squeeze, self.excite = (
+            (nn.Linear(channels, 8), nn.Linear(8, channels)) if gated else (None, None)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        gate = tuple(self.gate) or None
-        return ops.norm_silu(x, self.norm, gate)  # type: ignore[arg-type]
+        gate = (self.squeeze, self.excite) if self.squeeze and self.excite else None
+        return ops.norm_silu(x, self.norm, gate)
 
 
 class JointContext(nn.Module):
-    def __init__(self, channels: int, dilation: int) -> None:
+    def __init__(self, channels: int, dilation: int, first: bool) -> None:
         super().__init__()
+        self.first = _random_norm(channels) if first else None
         self.local = nn.Conv2d(channels, channels, 3, 1, 1, 1, channels)
         self.surround = nn.Conv2d(channels, channels, 3, 1, dilation, dilation, channels)
         self.norm = _random_norm(2 * channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.joint_context(x, self.local, self.surround, self.norm)
+        return ops.joint_context(x, self.local, self.surround, self.norm, self.first)
 
 
 def norm_silu(
@@ -174,9 +114,12 @@ def norm_silu(
 
 
 def joint_context(
-    shape: tuple[int, ...] = (2, 32, 9, 11), dilation: int = 2, training: bool = True
+    shape: tuple[int, ...] = (2, 32, 9, 11),
+    dilation: int = 2,
+    training: bool = True,
+    first: bool = True,
 ) -> Case:
-    return Case(JointContext(shape[1], dilation).train(training), {"x": torch.randn(shape)})
+    return Case(JointContext(shape[1], dilation, first).train(training), {"x": torch.randn(shape)})
 
 
 def assignment(objects: int = 45, queries: int = 37) -> Case:
@@ -184,10 +127,190 @@ def assignment(objects: int = 45, queries: int = 37) -> Case:
     return Case(ops.assign, {"cost": torch.randn(3, objects, queries), "count": count})
 
 
-EVERY_OP: dict[str, Callable[[], Case]] = {
+class WithModules(nn.Module):
+    """A function of modules, whose parameters and buffers are checked too, and of the inputs."""
+
+    def __init__(self, function: Callable[..., Tensor], *modules: nn.Module) -> None:
+        super().__init__()
+        self.function, self.given = function, nn.ModuleList(modules)
+
+    def forward(self, **inputs: Tensor) -> Tensor:
+        return self.function(*self.given, **inputs)
+
+
+def batch_norm(
+    shape: tuple[int, ...] = (2, 32, 9, 11),
+    activation: Activation = "silu",
+    plus: str | None = "normed",
+    later: bool = True,
+    training: bool = True,
+) -> Case:
+    """`plus` is "normed", "residual" or None."""
+
+    def op(norm: nn.Module, second: nn.Module | None = None, **maps: Tensor) -> Tensor:
+        return ops.batch_norm(maps.pop("x"), norm, activation, plus_norm=second, **maps)
+
+    norms = [_random_norm(shape[1]) for _ in range(2 if plus == "normed" else 1)]
+    names = ["x", *["plus"] * bool(plus), *["later"] * later]
+    return Case(
+        WithModules(op, *norms).train(training),
+        {name: 2 * torch.randn(shape) + 1 for name in names},
+    )
+
+
+def halves(shape: tuple[int, ...] = (2, 32, 6, 10), training: bool = True) -> Case:
+    def op(first: nn.Module, second: nn.Module, x: Tensor, coarse: Tensor) -> Tensor:
+        total = add_upsampled(x, coarse, affine_table(x.new_zeros(x.shape[1])))
+        return torch.cat(split_norm(total, first, second, "silu")[::-1], 1)
+
+    inputs = {"x": torch.randn(shape), "coarse": torch.randn(shape)[..., ::2, ::2]}
+    return Case(
+        WithModules(op, *(_random_norm(shape[1] // 2) for _ in range(2))).train(training), inputs
+    )
+
+
+def projection(shape: tuple[int, ...] = (2, 16, 9, 11), outputs: int = 24) -> Case:
+    def op(conv: nn.Conv2d, norm: nn.Module, x: Tensor) -> Tensor:
+        if not (norms := fusable(x, norm)):
+            return norm(conv(x))
+        weight, bias = batch_affine(x, conv.weight.flatten(1), *norms)
+        return nn.functional.conv2d(x, weight[..., None, None].to(x.dtype), bias.to(x.dtype))
+
+    modules = nn.Conv2d(shape[1], outputs, 1, bias=False), _random_norm(outputs)
+    return Case(WithModules(op, *modules), {"x": torch.randn(shape) + 0.5})
+
+
+def max_pool(shape: tuple[int, ...] = (2, 16, 8, 6)) -> Case:
+    return Case(ops.max_pool, {"x": torch.randint(-3, 4, shape) / 2})  # with many ties
+
+
+def layer_norm(rows: int = 13, channels: int = 64) -> Case:
+    norm = nn.LayerNorm(channels)
+    for parameter in norm.parameters():
+        nn.init.uniform_(parameter, 0.5, 1.5)
+    inputs = {name: torch.randn(2, rows, channels) + 1 for name in "xy"}
+    return Case(WithModules(lambda norm, x, y: ops.add_layer_norm(x, y, norm), norm), inputs)
+
+
+def windows(count: int = 2, key: int = 16, value: int = 32) -> Case:
+    inputs = {
+        "projected": torch.randn(count, 2 * key + value, 7, 7),
+        "query": torch.randn(count, key, 7, 7),
+        "real_bias": torch.randn(49),
+    }
+    return Case(
+        lambda projected, query, real_bias: ops.window_attention(projected, query, real_bias),
+        inputs,
+    )
+
+
+def levels(
+    batch: int = 2, queries: int = 5, heads: int = 2, channels: int = 16, points: int = 4
+) -> Case:
+    """Two calls share two maps: one that all heads read, and one with channels for each."""
+
+    def op(shared: Tensor, own: Tensor, raw: Tensor, boxes: Tensor) -> Tensor:
+        maps = Levels([shared, own])
+        slices = [
+            [Slice(0, 2 * channels, 0), Slice(call * heads * channels, channels, channels)]
+            for call in range(2)
+        ]
+        found = [maps.sample(slices[call], raw[call], boxes, heads, points) for call in range(2)]
+        return torch.cat(found) + (0 * boxes.sum()).to(raw.dtype)  # the boxes take no gradient
+
+    inputs = {
+        "shared": torch.randn(batch, 6, 5, 2 * channels),
+        "own": torch.randn(batch, 3, 2, 2 * heads * channels),
+        "raw": 2 * torch.randn(2, batch, queries, heads * 2 * points * 3),
+        "boxes": torch.rand(batch, queries, 4),
+    }
+    return Case(op, inputs)
+
+
+def dense(shape: tuple[int, ...] = (2, 16, 5, 6)) -> Case:
+    def op(x: Tensor, wide: Tensor, narrow: Tensor, bias: Tensor) -> Tensor:
+        first, second = conv_pair(x, wide, narrow)
+        return linear(native.to_nhwc(first - 2 * second), narrow.flatten(1), bias)
+
+    width = shape[1]
+    inputs = {
+        "x": torch.randn(shape),
+        "wide": torch.randn(width, width, 3, 3) / 12,
+        "narrow": torch.randn(width, width, 1, 1) / 4,
+        "bias": torch.randn(width),
+    }
+    return Case(op, inputs)
+
+
+def _without_gradient(op: Callable[..., Tensor], **inputs: Tensor) -> Case:
+    return Case(lambda **given: op(*(tensor.detach() for tensor in given.values())), inputs)
+
+
+def images(channels: int = 8) -> Case:
+    def op(like: Tensor, pixels: Tensor, colour: Tensor) -> Tensor:
+        return to_images(pixels, like.dtype, colour, channels)
+
+    pixels = torch.randint(256, (2, 5, 7, 3), dtype=torch.uint8)
+    return _without_gradient(
+        op, like=torch.zeros(1), pixels=pixels, real_colour=torch.randn(2, 3, 3)
+    )
+
+
+def conv_epilogue(
+    shape: tuple[int, ...] = (2, 32, 6, 10),
+    activation: Activation = "silu",
+    step: int = 2,
+    parts: int = 1,
+) -> Case:
+    def op(y: Tensor, bias: Tensor, residual: Tensor, later: Tensor) -> Tensor:
+        return torch.cat(
+            epilogue(y.clone(), affine_table(bias), activation, residual, later, parts), 1
+        )
+
+    y, residual, later = torch.randn(3, *shape)
+    return _without_gradient(
+        op, y=y, bias=torch.randn(shape[1]), residual=residual[..., ::step, ::step], later=later
+    )
+
+
+def scores(classes: int = 10) -> Case:
+    def op(fine: Tensor, coarse: Tensor, bias: Tensor) -> Tensor:
+        return score_tokens([fine, coarse], [16, 80], bias, 1e-5).to(fine.dtype)
+
+    fine, coarse = (
+        torch.randn(2, count, spread + -(-classes // 16) * 16)
+        for count, spread in ((21, 16), (5, 80))
+    )
+    return _without_gradient(op, fine=fine, coarse=coarse, real_bias=torch.randn(classes))
+
+
+def boxes(as_logits: bool = False) -> Case:
+    def op(change: Tensor, boxes: Tensor, layer: Tensor) -> Tensor:
+        refined, hidden = refine(change, boxes, as_logits, layer)
+        return torch.cat([refined.to(hidden.dtype), hidden], 1)
+
+    return _without_gradient(
+        op, change=torch.randn(9, 8), boxes=torch.rand(9, 4), real_layer=torch.randn(5, 32)
+    )
+
+
+WITH_GRADIENT: dict[str, Callable[[], Case]] = {
     "deform_conv2d": deform_conv,
+    "batch_norm": batch_norm,
+    "split_norm": halves,
+    "batch_affine": projection,
     "norm_silu": norm_silu,
     "joint_context": joint_context,
+    "max_pool": max_pool,
+    "add_layer_norm": layer_norm,
+    "window_attention": windows,
     "deformable_attention": attention,
+    "sample_levels": levels,
+}
+EVERY_OP = WITH_GRADIENT | {
     "assign": assignment,
+    "to_images": images,
+    "epilogue": conv_epilogue,
+    "score_tokens": scores,
+    "refine": boxes,
 }

@@ -6,19 +6,22 @@ kernels lack run as plain PyTorch.
 """
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from mcg.ops import gated_norm, native
-from mcg.ops.depthwise_pair import depthwise_pair, pack_filters
+from mcg.ops import native
+from mcg.ops.depthwise_pair import DILATION, depthwise_pair, depthwise_silu, pack_filters
 from mcg.ops.native import real, to_nchw, to_nhwc
+from mcg.ops.norm.functions import batch_norm, fused_norm
+from mcg.ops.norm.statistics import fusable, learned, running_affine, table_of
 
 Gate = tuple[nn.Linear, nn.Linear]
 
 
-def norm_silu_reference(x: Tensor, norm: _BatchNorm, gate: Gate | None = None) -> Tensor:
+def norm_silu(x: Tensor, norm: nn.Module, gate: Gate | None = None) -> Tensor:
+    """Batch norm and SiLU, then channels scaled by a gate on their global mean, if given."""
+    if norms := fusable(x, norm):
+        return fused_norm(x, norms, "silu", gate=gate_parameters(gate))[0]
     x = F.silu(norm(x))
     if gate is None:
         return x
@@ -26,47 +29,36 @@ def norm_silu_reference(x: Tensor, norm: _BatchNorm, gate: Gate | None = None) -
     return x * excite(squeeze(x.mean((2, 3))).relu()).sigmoid()[:, :, None, None]
 
 
-def joint_context_reference(
-    x: Tensor, local: nn.Conv2d, surround: nn.Conv2d, norm: _BatchNorm
+def joint_context(
+    x: Tensor,
+    local: nn.Conv2d,
+    surround: nn.Conv2d,
+    norm: nn.Module,
+    first: nn.Module | None = None,
 ) -> Tensor:
-    return F.silu(norm(torch.cat([local(x), surround(x)], 1)))
+    """Two depthwise 3×3 convolutions, the second dilated, concatenated; batch norm; SiLU.
 
-
-def norm_silu(x: Tensor, norm: _BatchNorm, gate: Gate | None = None) -> Tensor:
-    """Batch norm and SiLU, then channels scaled by a gate on their global mean, if given."""
-    if not _fusable(x, norm):
-        return norm_silu_reference(x, norm, gate)
-    nhwc = to_nhwc(native.storable(x))
-    synced = norm.training and isinstance(norm, nn.SyncBatchNorm) and dist.is_initialized()
-    moments = _batch_moments(nhwc, norm, synced) if norm.training else _running_moments(norm)
-    parameters = real(norm.weight), real(norm.bias), gate_parameters(gate)
-    output, _ = gated_norm.norm_silu(nhwc, moments, *parameters, norm.eps, norm.training, synced)
-    return to_nchw(output).to(x.dtype)
-
-
-def joint_context(x: Tensor, local: nn.Conv2d, surround: nn.Conv2d, norm: _BatchNorm) -> Tensor:
-    """Two depthwise 3×3 convolutions, the second dilated, concatenated; batch norm; SiLU."""
-    dilation = surround.dilation[0]
-    if not (_fusable(x, norm) and _is_stencil(local, 1) and _is_stencil(surround, dilation)):
-        return joint_context_reference(x, local, surround, norm)
-    x = x.to(native.autocast_dtype(x))
-    one_pass = not (norm.training or torch.is_grad_enabled())
-    filters = joint_filters(local, surround, norm if one_pass else None)
-    joint = depthwise_pair(to_nhwc(native.storable(x)), filters, dilation, one_pass)
-    return (to_nchw(joint) if one_pass else norm_silu(to_nchw(joint), norm)).to(x.dtype)
+    With `first`, that batch norm and a SiLU come before them, applied as the kernel loads.
+    """
+    norms = fusable(x, norm, *([] if first is None else [first]))
+    if not (norms and is_stencil(local, surround)):
+        x = x if first is None else batch_norm(x, first, "silu")
+        return batch_norm(torch.cat([local(x), surround(x)], 1), norm, "silu")
+    dtype = native.autocast_dtype(x)
+    nhwc = to_nhwc(native.storable(x.to(dtype)))
+    table = table_of(norms[1:], [nhwc]) if first is not None else None
+    if not (norm.training or torch.is_grad_enabled()):
+        return to_nchw(depthwise_silu(nhwc, table, joint_filters(local, surround, norm))).to(dtype)
+    filters = joint_filters(local, surround, None)
+    joint, sums = depthwise_pair(nhwc, table, learned(norms[1:]), filters, norms[-1].synced)
+    return fused_norm(to_nchw(joint), norms[:1], "silu", sums=sums)[0].to(dtype)
 
 
 def gate_parameters(gate: Gate | None) -> list[Tensor]:
     return [real(tensor) for layer in gate or () for tensor in (layer.weight, layer.bias)]
 
 
-def running_affine(norm: _BatchNorm) -> Tensor:
-    """(2, C): the scale and shift that `norm` amounts to at inference."""
-    moments = _running_moments(norm)
-    return gated_norm.norm_affine(moments, real(norm.weight), real(norm.bias), norm.eps)
-
-
-def joint_filters(local: nn.Conv2d, surround: nn.Conv2d, folded: _BatchNorm | None) -> Tensor:
+def joint_filters(local: nn.Conv2d, surround: nn.Conv2d, folded: nn.Module | None) -> Tensor:
     assert local.bias is not None and surround.bias is not None
     weight = real(torch.cat([local.weight, surround.weight]))
     bias = real(torch.cat([local.bias, surround.bias]))
@@ -76,45 +68,13 @@ def joint_filters(local: nn.Conv2d, surround: nn.Conv2d, folded: _BatchNorm | No
     return pack_filters(weight, bias)
 
 
-def _fusable(x: Tensor, norm: nn.Module) -> bool:
-    return (
-        native.has_kernel(x)
-        and x.dim() == 4
-        and x.numel() > 0
-        and isinstance(norm, _BatchNorm)
-        and norm.affine
-        and norm.track_running_stats
-        and norm.momentum is not None
-        and getattr(norm, "process_group", None) is None
-    )
-
-
-def _is_stencil(conv: nn.Conv2d, dilation: int) -> bool:
-    """Whether this is a biased depthwise 3×3 convolution that keeps the map's size."""
-    return (
+def is_stencil(local: nn.Conv2d, surround: nn.Conv2d) -> bool:
+    """Whether these are the kernel's biased depthwise 3×3 convolutions."""
+    return all(
         conv.weight.shape == (conv.groups, 1, 3, 3)
         and conv.bias is not None
         and conv.stride == (1, 1)
         and conv.dilation == conv.padding == (dilation, dilation)
         and conv.padding_mode == "zeros"
+        for conv, dilation in ((local, 1), (surround, DILATION))
     )
-
-
-def _running_moments(norm: _BatchNorm) -> Tensor:
-    assert norm.running_mean is not None and norm.running_var is not None
-    return real(torch.stack([norm.running_mean, norm.running_var]))
-
-
-@torch.no_grad()
-def _batch_moments(nhwc: Tensor, norm: _BatchNorm, synced: bool) -> Tensor:
-    assert norm.running_mean is not None and norm.running_var is not None
-    assert norm.num_batches_tracked is not None and norm.momentum is not None
-    count = nhwc.numel() // nhwc.shape[3] * (dist.get_world_size() if synced else 1)
-    if count < 2:
-        raise ValueError("Batch norm needs more than one value per channel when training.")
-    moments = gated_norm.channel_moments(nhwc, synced)
-    mean, variance = moments.to(norm.running_mean.dtype)
-    norm.running_mean.lerp_(mean, norm.momentum)
-    norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
-    norm.num_batches_tracked += 1
-    return moments

@@ -69,7 +69,7 @@ def _attend_backward(
     grad: Tensor, value: Tensor, xy: Tensor, weights: Tensor, sides: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
     native.check_atomics_allowed(value, "deformable_attention")
-    grads = xy.new_empty(value.shape), xy.new_empty(xy.shape), xy.new_empty(weights.shape)
+    grads = xy.new_zeros(value.shape), xy.new_empty(xy.shape), xy.new_empty(weights.shape)
     kernels.attend_backward(value, sides, xy, weights, grad.contiguous(), *grads)
     return grads[0].to(value.dtype), grads[1], grads[2]
 

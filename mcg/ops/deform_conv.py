@@ -52,8 +52,8 @@ def deform_conv2d(
     groups = _check_shapes(input, offset, weight, bias, mask, window)
     points = (input.shape[0], *offset.shape[2:], groups, window[0] * window[1])
     position_dtype, dtype = native.real_dtype(input), native.autocast_dtype(input)
-    offset = to_nhwc(offset.to(position_dtype)).view(*points, 2)
-    mask = offset.new_ones(points) if mask is None else to_nhwc(mask.to(position_dtype))
+    offset = _real_nhwc(offset, position_dtype).view(*points, 2)
+    mask = offset.new_ones(points) if mask is None else _real_nhwc(mask, position_dtype)
     tensors = to_nhwc(input.to(dtype)), offset, mask.view(points)
     filters = to_nhwc(weight.to(dtype)).flatten(1)
     # Chosen here, since a part's second gather may run outside a `reference_ops` block.
@@ -70,6 +70,10 @@ def deform_conv2d(
         again = partial(checkpoint, convolve, use_reentrant=False, preserve_rng_state=False)
         output = torch.cat([again(*part) for part in parts])
     return to_nchw(output).contiguous() if input.is_contiguous() else to_nchw(output)
+
+
+def _real_nhwc(nchw: Tensor, dtype: torch.dtype) -> Tensor:
+    return to_nhwc(nchw.to(dtype, memory_format=torch.channels_last))  # in one copy
 
 
 def _convolve(
@@ -189,6 +193,22 @@ def _empty_columns(input: Tensor, offset: Tensor, mask: Tensor, window: list[int
     return input.new_empty(*mask.shape[:3], mask.shape[4], input.shape[3])
 
 
+@operator("deform_columns_packed")
+def packed_columns(input: Tensor, packed: Tensor, bias: Tensor) -> Tensor:
+    """`deform_columns` for a 3×3 kernel that keeps the map's size, at inference.
+
+    `packed + bias` is (B, H, W, 27 or more): the offsets, then the mask's logits.
+    """
+    columns = _empty_packed(input, packed, bias)
+    kernels.gather_packed(input, packed, bias, [3, 3, *[1] * 6], columns)
+    return columns
+
+
+@torch.library.register_fake(packed_columns)
+def _empty_packed(input: Tensor, packed: Tensor, bias: Tensor) -> Tensor:
+    return input.new_empty(*input.shape[:3], 9, input.shape[3])
+
+
 @operator("deform_columns_backward")
 def _columns_backward(
     grad: Tensor, input: Tensor, offset: Tensor, mask: Tensor, window: list[int]
@@ -200,12 +220,13 @@ def _columns_backward(
     threads = 1 if native.on_gpu(input) else torch.get_num_threads()
     while strips * slices < threads and width % (32 * slices) == 0:
         slices *= 2
-    grad_input = offset.new_empty(input.shape)
+    grad_input = offset.new_zeros(input.shape)
     grad_offset, grad_mask = (like.new_empty(slices, *like.shape) for like in (offset, mask))
     kernels.scatter_columns(
         input, offset, mask, window, grad.contiguous(), grad_input, grad_offset, grad_mask
     )
-    return grad_input.to(input.dtype), grad_offset.sum(0), grad_mask.sum(0)
+    grad_offset, grad_mask = (g.sum(0) if slices > 1 else g[0] for g in (grad_offset, grad_mask))
+    return grad_input.to(input.dtype), grad_offset, grad_mask
 
 
 @torch.library.register_fake(_columns_backward)

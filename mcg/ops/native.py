@@ -17,7 +17,7 @@ REBUILD = "run `pip install --force-reinstall --no-deps .` in the source folder"
 LIBRARIES: dict[str, str] = {}  # the path of each one that is loaded
 
 kernels = torch.ops.mcg_kernels
-_reference_only = False
+_reference_only = _as_on_gpu = False
 
 
 def _load(name: str) -> bool:
@@ -36,7 +36,7 @@ def _load_cpu() -> str:
                 return name
         except OSError as error:
             reason = error.__cause__ or error
-            raise ImportError(f"mcg's ops do not load ({reason}). To mend, {REBUILD}") from error
+            raise ImportError(f"mcg's ops do not load ({reason}). To fix it, {REBUILD}") from error
     raise ImportError(f"mcg's ops are not built: {REBUILD}")
 
 
@@ -48,7 +48,7 @@ def _load_cuda() -> str | None:
         if not _load("cuda"):
             return f"the CUDA kernels were not built. Put nvcc on the PATH and {REBUILD}"
     except OSError as error:
-        return f"the CUDA kernels do not load ({error.__cause__ or error}). To mend, {REBUILD}"
+        return f"the CUDA kernels do not load ({error.__cause__ or error}). To fix it, {REBUILD}"
     return None
 
 
@@ -70,7 +70,7 @@ def _driver_problem() -> str | None:
 
 @cache
 def cuda_problem(device: int) -> str | None:
-    """Why a GPU cannot use the kernels, with the mend; None if it can."""
+    """Why a GPU cannot use the kernels, with the fix; None if it can."""
     major, minor = torch.cuda.get_device_capability(device)
     if torch.version.hip or major < 8:
         return (
@@ -85,27 +85,42 @@ def _notice_once(problem: str) -> None:
     notice(f"mcg is using its slower reference ops: {problem}.")
 
 
-def _cuda_ready(device: int) -> bool:
+def cuda_ready(device: int) -> bool:
     if problem := cuda_problem(device):
         _notice_once(problem)
     return problem is None
 
 
-# What `torch.compiler.assume_constant_result` does, without importing the compiler.
-vars(_cuda_ready)["_dynamo_marked_constant"] = True
-
-
 def has_kernel(tensor: Tensor) -> bool:
     if _reference_only:
         return False
-    if tensor.is_cuda:
-        return tensor.dtype != torch.float64 and _cuda_ready(tensor.device.index)
-    return tensor.device.type == "cpu"
+    if not tensor.is_cuda:
+        return tensor.device.type == "cpu"
+    if torch.compiler.is_compiling():
+        from mcg.ops.compiling import constant_cuda_ready  # imports the compiler, which is slow
+
+        return tensor.dtype != torch.float64 and constant_cuda_ready(tensor.device.index)
+    return tensor.dtype != torch.float64 and cuda_ready(tensor.device.index)
 
 
 def on_gpu(tensor: Tensor) -> bool:
-    """Every choice between the CPU's and the GPU's kernels asks here, so a simulator can answer."""
-    return tensor.is_cuda
+    """Every choice between the CPU's way and the GPU's asks here."""
+    return tensor.is_cuda or _as_on_gpu
+
+
+def simulating() -> bool:
+    return _as_on_gpu
+
+
+@contextmanager
+def as_on_gpu() -> Iterator[None]:
+    """Inside this block CPU tensors take the GPU's way, so that it can be simulated or counted."""
+    global _as_on_gpu
+    before, _as_on_gpu = _as_on_gpu, True
+    try:
+        yield
+    finally:
+        _as_on_gpu = before
 
 
 @contextmanager
@@ -129,8 +144,9 @@ def real_dtype(tensor: Tensor) -> torch.dtype:
 
 
 def storable(tensor: Tensor) -> Tensor:
-    """The tensor in a type that its device's kernels take: the CPU's have no half precision."""
-    return tensor if on_gpu(tensor) else real(tensor)
+    """The tensor in a type that its device's kernels take."""
+    taken = on_gpu(tensor) or (tensor.dtype == torch.bfloat16 and CPU_BUILD == "avx512")
+    return tensor if taken else real(tensor)
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype:

@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 
 import torch
 
+BODIES: dict[str, Callable[..., Any]] = {}  # by qualified name, for counting what an op launches
+
 
 def operator(
     name: str, *, differentiable: bool = False, mutates: Sequence[str] = ()
@@ -22,6 +24,7 @@ def operator(
     def define(function: Callable[..., Any]) -> Any:
         schema = torch.library.infer_schema(function, mutates_args=mutates)
         torch.library.define(qualified, schema, tags=[torch.Tag.pt2_compliant_tag])
+        BODIES[qualified] = function
         torch.library.impl(qualified, "default", function)
         if not (differentiable or mutates):  # torch would only warn, and go on without it
             torch.library.register_autograd(qualified, refuse)

@@ -27,6 +27,7 @@ from mcg.train.log import Log, curves
 from mcg.train.loggers import Logger, named_logger
 from mcg.train.loggers.tensorboard import TensorBoard
 from mcg.train.loop import Loop
+from mcg.train.objective import repays_compiling
 from mcg.train.options import Options
 from mcg.train.passes import Passes, batched
 from mcg.train.recipe import Recipe
@@ -125,7 +126,10 @@ def _start(
     torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
     sync_norm = {"auto": None, "on": True, "off": False}[options.sync_norm]
     zero = options.zero if options.engine == "deepspeed" else None
-    trainer = Trainer(model, recipe, world, options.micro_batch, sync_norm, zero)
+    compile = options.compile
+    if compile is None:
+        compile = not options.eager and repays_compiling(recipe, len(split), progress.share, world)
+    trainer = Trainer(model, recipe, world, options.micro_batch, sync_norm, zero, compile)
     if state is not None:
         trainer.load_state_dict(state)
     notice(

@@ -103,9 +103,6 @@ class Loop:
         return self._validate()
 
     def _stepper(self) -> Step:
-        if self.options.compile:
-            self.trainer.model.backbone.compile()
-            self.trainer.model.neck.compile()
         return self.trainer.step if self.options.eager else self.trainer.fastest_step()
 
     def _share_at(self, step: int) -> float:

@@ -5,10 +5,10 @@ from copy import deepcopy
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensorMode
 
 from mcg.geometry.size import Size
 from mcg.model.rtdetr import RTDETR
+from mcg.runtime.torch_private import shapes_only
 
 ALWAYS_FITS = 2**19  # pixels in a pass
 USABLE = 0.8  # of the device's memory
@@ -43,7 +43,7 @@ def saved_bytes(model: RTDETR, size: Size, mixed: bool) -> float:
 
     images, model = 16, deepcopy(model).cpu().train()  # so many that the weights count for little
     with (
-        FakeTensorMode(allow_non_fake_inputs=True),
+        shapes_only(),
         torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
         torch.autocast("cpu", torch.bfloat16, enabled=mixed),
     ):

@@ -1,76 +1,131 @@
-"""Muon for the matrices and AdamW for the rest, with nothing read back from the device."""
+"""Muon for the matrices and AdamW for the rest, on flat buffers, with nothing read back."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from mcg.train import muon
+from mcg.train.flat import Buffer, Flat
 from mcg.train.recipe import Recipe
 
-MUON_MOMENTUM = 0.95
-MUON_SMALLEST_SIDE = 32
 # Lookup tables, and layers that start at zero and steer sampling, want small separate steps.
 NOT_MUON = ("cross_attention.offsets", "cross_attention.weights", "label_table")
 
 
-def orthogonalize(matrices: Tensor) -> Tensor:
-    """Five Newton-Schulz steps, which bring the singular values of (N, rows, columns) near 1."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    for _ in range(5):
-        gram = x @ x.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
-        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
-    return x.mT if tall else x
-
-
-def _as_matrix(tensor: Tensor) -> Tensor:
-    """A view, for the model's channels-last kernels. Column order does not matter to Muon."""
-    return (tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 else tensor).view(len(tensor), -1)
+def trainable(model: nn.Module) -> dict[str, Tensor]:
+    return {name: one for name, one in model.named_parameters() if one.requires_grad}
 
 
 class Optimizer:
-    """Its state is keyed by parameter name, so a checkpoint fits any engine and world size."""
+    """The parameters move into one buffer of its own.
+
+    Its state is keyed by parameter name, so a checkpoint fits any engine and world size.
+    """
 
     def __init__(
-        self, model: nn.Module | dict[str, Tensor], recipe: Recipe, product_dtype: torch.dtype
+        self, parameters: Mapping[str, Tensor], recipe: Recipe, product_dtype: torch.dtype
     ) -> None:
-        """`model` may also be some of its parameters, by name."""
-        self.weight_decay, self.product_dtype = recipe.weight_decay, product_dtype
-        named = model.items() if isinstance(model, dict) else model.named_parameters()
-        self.parameters = dict[str, Tensor](named)
-        self.muon: dict[torch.Size, list[str]] = defaultdict(list)  # batched by shape
-        self.adamw: dict[float, list[str]] = defaultdict(list)  # by weight decay
-        self.state: dict[str, Tensor] = {}
-        for name, parameter in self.parameters.items():
-            shape = _as_matrix(parameter).shape
-            suits = min(shape) >= MUON_SMALLEST_SIDE and not any(part in name for part in NOT_MUON)
-            self.state[f"{name}/momentum"] = torch.zeros_like(parameter)
+        self.weight_decay, self.clip = recipe.weight_decay, recipe.clip
+        matrices: dict[tuple[int, int], list[str]] = defaultdict(list)
+        decaying, rest = list[str](), list[str]()
+        for name, parameter in parameters.items():
+            rows = parameter.shape[0] if parameter.dim() else 1
+            shape = rows, parameter.numel() // rows
+            suits = min(shape) >= muon.SMALLEST_SIDE and not any(part in name for part in NOT_MUON)
             if recipe.optimizer == "muon" and suits:
-                self.muon[shape].append(name)
+                matrices[shape].append(name)
             else:
-                self.adamw[recipe.weight_decay if parameter.dim() > 1 else 0].append(name)
-                self.state[f"{name}/square"] = torch.zeros_like(parameter)
-                self.state[f"{name}/steps"] = parameter.new_zeros((), dtype=torch.float32)
+                (decaying if parameter.dim() > 1 else rest).append(name)
+        self.names = [name for names in (*matrices.values(), decaying, rest) for name in names]
+        self.parameters = [parameters[name] for name in self.names]
+        layout, like = Flat(self.parameters), self.parameters[0].detach()
+        self.weights, self.gradients, self.momenta = (Buffer(layout, like) for _ in range(3))
+        self.weights.adopt(self.parameters)
+
+        first = len(self.names) - len(decaying) - len(rest)  # of AdamW's
+        self.matrices = slice(0, layout.starts[first])
+        self.squares = Buffer(Flat(self.parameters[first:]), like)
+        ends = layout.starts[first], layout.starts[first + len(decaying)], layout.starts[-1]
+        self.adamw = [(slice(*ends[:2]), recipe.weight_decay), (slice(*ends[1:]), 0.0)]
+        self.steps = like.new_zeros(2, dtype=torch.float32)
+
+        def group(shape: tuple[int, int], names: list[str]) -> muon.Group:
+            """Column order does not matter to Muon, so a kernel's memory is its matrix."""
+            start, end = layout.starts[(index := self.names.index(names[0])) : index + 2]
+            form = (len(names), *shape), (end - start, shape[1], 1), start
+            views = (
+                one.whole.as_strided(*form) for one in (self.weights, self.gradients, self.momenta)
+            )
+            return muon.Group(*(view.mT if shape[0] > shape[1] else view for view in views))
+
+        self.muon = muon.Muon([group(*entry) for entry in matrices.items()], product_dtype)
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        state = {
+            f"{name}/momentum": part
+            for name, part in zip(self.names, self.momenta.parts, strict=True)
+        }
+        for name, square in zip(self.names[::-1], self.squares.parts[::-1], strict=False):
+            state |= {f"{name}/square": square, f"{name}/steps": self.steps.max()}
+        return state
 
     @torch.no_grad()
-    def step(self, gradients: dict[str, Tensor], rate: Tensor, finite: Tensor) -> None:
-        """Where the boolean `finite` is false, the gradients must be zeros, and nothing changes."""
-        for names in self.muon.values():
-            self._muon(names, gradients, rate * finite, finite)
-        for decay, names in self.adamw.items():
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        for key, tensor in self.state.items():
+            (self.steps if key.endswith("/steps") else tensor).copy_(
+                state[key].reshape(tensor.shape)
+            )
+
+    @torch.no_grad()
+    def step(
+        self,
+        gradients: Mapping[str, Tensor],
+        rate: Tensor,
+        over_ranks: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
+        """Clips and steps. Returns the gradient's norm; if that is not finite, nothing changed.
+
+        `over_ranks` sums a tensor over the ranks, if each holds only some of the parameters.
+        """
+        gradient = self.gradients.fill([gradients[name] for name in self.names])
+        # In two stages, since a CPU's one running sum over millions would lose digits.
+        whole = len(gradient) // 4096 * 4096
+        parts = torch.linalg.vector_norm(gradient[:whole].view(-1, 4096), dim=1), gradient[whole:]
+        square = torch.cat(parts).square().sum()
+        norm = (over_ranks(square) if over_ranks else square).sqrt()
+        # A norm that is not finite gives a factor of 0 or NaN, and so all zeros.
+        gradient.mul_((self.clip / (norm + 1e-6)).clamp(max=1)).nan_to_num_(0)
+        finite = norm.isfinite()
+        self._step_muon(rate * finite, finite)
+        self._step_adamw(rate, (~finite).float())
+        return norm
+
+    def _step_muon(self, rate: Tensor, finite: Tensor) -> None:
+        momenta, gradient = self.momenta.whole[self.matrices], self.gradients.whole[self.matrices]
+        torch.addcmul(gradient, momenta, torch.where(finite, muon.MOMENTUM, 1.0), out=momenta)
+        self.weights.whole[self.matrices].mul_(1 - rate * self.weight_decay)
+        self.muon.step(rate)
+
+    def _step_adamw(self, rate: Tensor, skip: Tensor) -> None:
+        for (part, decay), steps in zip(self.adamw, self.steps, strict=True):
+            if part.start == part.stop:
+                continue
+            squares = self.squares.whole[
+                part.start - self.matrices.stop : part.stop - self.matrices.stop
+            ]
+            tensors = ([one.whole[part]] for one in (self.weights, self.gradients, self.momenta))
             adamw(
-                [self.parameters[name] for name in names],
-                [gradients[name] for name in names],
-                self._states(names, "momentum"),
-                self._states(names, "square"),
+                *tensors,
+                [squares],
                 [],
-                self._states(names, "steps"),
+                [steps],
                 fused=True,
                 capturable=rate.is_cuda,
-                found_inf=(~finite).float(),
+                found_inf=skip,
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,
@@ -79,24 +134,3 @@ class Optimizer:
                 eps=1e-8,
                 maximize=False,
             )
-
-    def _states(self, names: list[str], kind: str) -> list[Tensor]:
-        return [self.state[f"{name}/{kind}"] for name in names]
-
-    def _muon(
-        self, names: list[str], gradients: dict[str, Tensor], rate: Tensor, finite: Tensor
-    ) -> None:
-        def matrices(find: Callable[[str], Tensor]) -> list[Tensor]:
-            return [_as_matrix(find(name)) for name in names]
-
-        weights, grads = matrices(self.parameters.__getitem__), matrices(gradients.__getitem__)
-        momenta = matrices(lambda name: self.state[f"{name}/momentum"])
-        torch._foreach_mul_(momenta, torch.where(finite, MUON_MOMENTUM, 1.0))
-        torch._foreach_add_(momenta, grads)
-        nesterov = torch.stack(torch._foreach_add(grads, momenta, alpha=MUON_MOMENTUM))
-        nesterov /= torch.linalg.matrix_norm(nesterov, keepdim=True) + 1e-12
-        update = orthogonalize(nesterov.to(self.product_dtype)).to(nesterov.dtype).contiguous()
-        # This scale gives the update the size of AdamW's, so that one rate serves both.
-        update *= rate * (0.2 * max(update.shape[1:]) ** 0.5)
-        torch._foreach_mul_(weights, 1 - rate * self.weight_decay)
-        torch._foreach_sub_(weights, update.unbind())

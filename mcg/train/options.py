@@ -5,6 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from tyro.conf import DisallowNone
+
 from mcg.errors import UserError
 from mcg.runtime.extras import missing_extra
 from mcg.train.loggers import LoggerName
@@ -35,10 +37,10 @@ class Options:
     """Loader processes for each rank. By default up to 8 on a GPU, and none on the CPU."""
     cache: Path | None = None
     """A local folder that keeps the shards of a --data URL, so that each is fetched once."""
-    compile: bool = False
-    """Compile the backbone and neck. The first run takes minutes to start; later ones less."""
+    compile: DisallowNone[bool | None] = None
+    """Use torch.compile, which takes minutes at first. By default, for long runs on a GPU."""
     eager: bool = False
-    """Do not replay steps from CUDA graphs."""
+    """Do not replay steps from CUDA graphs, nor compile unless asked to."""
     validations: int = 10
     """How often the run is scored, though at most once an epoch, and always at its end."""
     checkpoint_minutes: float = 5

@@ -8,22 +8,26 @@ from torch import Tensor
 
 from mcg.allocator import keep_freed_memory
 from mcg.data.batches import Batch
-from mcg.loss.criterion import Criterion, Divisors
-from mcg.loss.denoising import add_noise, positives
+from mcg.loss.criterion import Divisors
+from mcg.loss.denoising import positives
 from mcg.model.rtdetr import RTDETR
+from mcg.ops import native
 from mcg.runtime.device import has_fast_bfloat16
 from mcg.train.distributed.engine import DdpEngine, Engine
 from mcg.train.distributed.sync_norm import SYNC_BELOW, synchronize_norms
 from mcg.train.distributed.world import World
 from mcg.train.distributed.zero import ZeroEngine
+from mcg.train.flat import Buffer, Flat, copy_alike
 from mcg.train.graphs import GraphedStep, Step
 from mcg.train.memory import device_memory, images_that_fit
+from mcg.train.objective import Objective
+from mcg.train.optimizer import trainable
 from mcg.train.passes import Passes
 from mcg.train.recipe import Recipe
 
 
 class Trainer:
-    """The model, its moving average and the optimiser."""
+    """The model, its EMA and the optimiser."""
 
     def __init__(
         self,
@@ -33,66 +37,72 @@ class Trainer:
         micro_batch: int | None = None,
         sync_norm: bool | None = None,
         zero: int | None = None,
+        compile: bool = False,
     ) -> None:
-        """`zero` is a ZeRO stage, for DeepSpeed in place of DDP."""
-        self.recipe, self.world = recipe, world
-        self.criterion = Criterion(recipe.loss)
-        self.mixed = recipe.precision == "mixed" and has_fast_bfloat16(world.device)
+        """`zero` is a ZeRO stage, for DeepSpeed in place of DDP. The first step compiles."""
+        self.recipe, self.world, self._to_compile = recipe, world, compile
+        fast = has_fast_bfloat16(world.device) or native.simulating()
+        self.mixed = recipe.precision == "mixed" and fast
         if world.device.type == "cpu":
             keep_freed_memory()
         if micro_batch is None:
-            memory, share = (
-                min(world.gather(device_memory(world.device))),
-                -(-recipe.batch // world.size),
-            )
-            micro_batch = images_that_fit(model, recipe.input_size, share, self.mixed, memory)
+            memory = min(world.gather(device_memory(world.device)))
+            wanted = -(-recipe.batch // world.size)
+            micro_batch = images_that_fit(model, recipe.input_size, wanted, self.mixed, memory)
         self.passes = Passes.plan(recipe, world, micro_batch)
-        self.model = model.to(world.device).train()
+        self.model = _training(model.to(world.device))
         self.average = deepcopy(self.model).eval().requires_grad_(False)
-        self.queries = model.config.queries_at(recipe.input_size)
-        setting = model, recipe, world, torch.bfloat16 if self.mixed else torch.float32
-        self.engine: Engine = ZeroEngine(*setting, zero) if zero else DdpEngine(*setting)
-        if sync_norm is None:
-            sync_norm = self.passes.fewest < SYNC_BELOW
-        if sync_norm and world.size > 1:  # only now, as DDP refuses such norms on the CPU
-            synchronize_norms(self.model, equal_batches=recipe.batch % world.size == 0)
-        self._statistics = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
-        self._averaged, self._live = (
-            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
-            for module in (self.average, self.model)
+        self.objective = Objective(
+            model, recipe, self.mixed, overlap=world.size > 1 and not compile
         )
+        self.queries = self.objective.queries
+        if world.size > 1 and (self.passes.fewest < SYNC_BELOW if sync_norm is None else sync_norm):
+            synchronize_norms(self.objective.network)
+        setting = self.objective.network, trainable(model), recipe, world, self.objective.dtype
+        self.engine: Engine = ZeroEngine(*setting, zero) if zero else DdpEngine(*setting)
+
+        like = next(model.parameters()).detach()
+        self._statistics = [buffer for buffer in model.buffers() if buffer.dtype == like.dtype]
+        self._before, self._after = (Buffer(Flat(self._statistics), like) for _ in range(2))
+        self._live, averaged = (
+            [one for one in module.state_dict(keep_vars=True).values() if one.dtype == like.dtype]
+            for module in (self.model, self.average)
+        )
+        self._gathered, self._averaged = (Buffer(Flat(self._live), like) for _ in range(2))
+        self._averaged.adopt(averaged)
 
     def step(self, batch: Batch, schedule: Tensor) -> Tensor:
-        """Returns this rank's loss terms, as `criterion.names` has them, then the gradient's norm.
+        """Returns this rank's loss terms, as `Criterion.names` has them, then the gradient's norm.
 
-        A step whose gradient is not finite changes nothing.
-
-        `schedule` holds the rate, and the new weights' share of the average.
+        `schedule` holds the learning rate, and the new weights' fraction of the EMA. A step whose
+        gradient is not finite changes nothing.
         """
         rate, average_weight = schedule
-        statistics = torch.cat(self._statistics)
         most, divisors = self._count(batch.counts)
         parts, terms = self.passes.split(batch), []
+        if self._to_compile:
+            self._to_compile = False
+            self.objective.compile(parts[0], most, divisors, self.world)
+        before = self._before.fill(self._statistics)
         for part in parts:
             with self.engine.accumulating(last=part is parts[-1]):
-                losses = self._losses(part, most, divisors)
+                losses = self.objective(self.engine.forward, part, most, divisors)
                 self.engine.backward(losses.sum())
             terms.append(losses.detach())
         norm = self.engine.update(rate)
 
         with torch.no_grad():
-            updated = torch.cat(self._statistics)
-            kept = updated.where(norm.isfinite() & updated.isfinite(), statistics)
-            torch._foreach_copy_(self._statistics, kept.split([len(s) for s in self._statistics]))
-            changes = torch._foreach_sub(self._live, self._averaged)
-            torch._foreach_mul_(changes, average_weight * norm.isfinite())
-            torch._foreach_add_(self._averaged, changes)
-        return torch.cat([torch.stack(terms).sum(0), norm[None]])
+            after, finite = self._after.fill(self._statistics), norm.isfinite()
+            torch.where(finite & after.isfinite(), after, before, out=after)
+            copy_alike(self._statistics, self._after.parts)
+            live = self._gathered.fill(self._live)
+            self._averaged.whole.lerp_(live, (average_weight * finite).to(live.dtype))
+        return torch.cat([sum(terms[1:], terms[0]), norm[None]])
 
     def fastest_step(self) -> Step:
         """`step`, replayed from CUDA graphs where it can be. DeepSpeed reads values back."""
         if isinstance(self.engine, DdpEngine) and self.world.can_record_graphs:
-            return GraphedStep(self.step, self.world, on_failure=self.model.zero_grad)
+            return GraphedStep(self.step, self.world, on_failure=self.engine.restart)
         return self.step
 
     def _count(self, counts: Tensor) -> tuple[Tensor, Divisors]:
@@ -100,14 +110,6 @@ class Trainer:
         each = counts.clamp(max=self.queries), positives(counts, most, self.recipe.denoising)
         totals = self.world.reduce(torch.stack(each).sum(1)).clamp(min=1)
         return most, Divisors(*totals / self.world.size)  # since the engine averages over ranks
-
-    def _losses(self, batch: Batch, most: Tensor, divisors: Divisors) -> Tensor:
-        classes, label_noise = self.model.config.classes, self.recipe.label_noise
-        denoising = add_noise(batch.targets, most, self.queries, classes, label_noise)
-        images = batch.images()
-        with torch.autocast(self.world.device.type, torch.bfloat16, enabled=self.mixed):
-            predictions = self.engine.forward(images, denoising.queries)
-        return self.criterion(predictions, batch.targets, denoising, divisors)
 
     def state_dict(self) -> dict[str, Tensor]:
         parts = {
@@ -126,3 +128,12 @@ class Trainer:
         self.model.load_state_dict(part("model/"))
         self.average.load_state_dict(part("average/"))
         self.engine.load_optimizer_state(part("optimizer/"))
+
+
+def _training(model: RTDETR) -> RTDETR:
+    """A frozen batch norm keeps its running statistics too."""
+    for module in model.train().modules():
+        own = list(module.parameters(recurse=False))
+        if hasattr(module, "running_mean") and own and not any(one.requires_grad for one in own):
+            module.eval()
+    return model

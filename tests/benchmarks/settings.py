@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mcg.ops.cases import error
+from mcg.ops.case import error
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}

@@ -12,6 +12,7 @@ from torch import nn
 from mcg import ops
 from mcg.model.context_guided import ContextGuidedDown
 from mcg.ops import cases
+from mcg.ops.case import Case
 from tests.benchmarks.settings import LAYOUTS, gpu, graphed
 
 FORWARD, BOTH = "forward", "with backward"
@@ -73,7 +74,7 @@ def torchvision_case(case):
         return torchvision.ops.deform_conv2d(input, shift, weight, bias, padding=1, mask=scale)
 
     renamed = {"offset": "shift", "mask": "scale"}
-    return cases.Case(op, {renamed.get(name, name): t for name, t in case.inputs.items()})
+    return Case(op, {renamed.get(name, name): t for name, t in case.inputs.items()})
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def test_deform_conv(race, device, batch, channels, side, layout, work, floor):
     [("cpu", 4, FORWARD, 1), ("cpu", 4, BOTH, 1), gpu(16, FORWARD, 3), gpu(16, BOTH, 3)],
 )
 def test_context_guided(race, device, batch, work, floor):
-    case = cases.Case(ContextGuidedDown(128), {"x": torch.randn(batch, 128, 160, 160)})
+    case = Case(ContextGuidedDown(128), {"x": torch.randn(batch, 128, 160, 160)})
     race(ours(case, device, work), plain_settings(case, device, work), floor)
 
 
@@ -122,5 +123,5 @@ def test_deformable_attention(race, device, batch, work, floor):
 
 def test_assign_on_cpu(race):
     inputs = {"cost": torch.rand(64, 128, 300), "count": torch.randint(129, (64,))}
-    timed = partial(step, cases.Case(ops.assign, inputs), "cpu", FORWARD)
+    timed = partial(step, Case(ops.assign, inputs), "cpu", FORWARD)
     race(timed(), {"SciPy": timed(plain=True)}, 1)

@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from mcg.ops import native
-from mcg.ops.cases import CPU_DTYPES, GPU_DTYPES, TOLERANCE, error
+from mcg.ops.case import CPU_DTYPES, GPU_DTYPES, TOLERANCE, error
 
 SIMULATED = native.on_gpu(torch.empty(0))  # see simulator/
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mcg.model.context_guided import ContextGuidedDown
-from mcg.ops import cases, context_guided, gated_norm, native
-from mcg.ops.cases import TOLERANCE, Case, error
+from mcg.ops import cases, native
+from mcg.ops.case import TOLERANCE, Case, error
 from tests.ops.harness import DEVICES, assert_agree, check, everywhere, examples
 
 STAGES = {
@@ -55,26 +55,15 @@ def test_inference(device, dtype, stage):
 
 
 @everywhere
-@pytest.mark.parametrize("gated", [False, True])
-def test_inference_in_place(device, dtype, gated):
-    case = cases.norm_silu(gated=gated, training=False).to(device, dtype)
-    expected, nhwc = case.expected()["output"], native.to_nhwc(case.inputs["x"])
-    with torch.no_grad():
-        gate = context_guided.gate_parameters(tuple(case.op.gate))
-        gated_norm.affine_silu_(nhwc, context_guided.running_affine(case.op.norm), gate)
-    assert error(native.to_nchw(nhwc), expected) < TOLERANCE[dtype]
-
-
-@everywhere
 @examples
 @given(
-    channels=st.sampled_from([1, 3, 4, 8, 20, 32]),
-    size=st.tuples(st.integers(3, 12), st.integers(3, 12)),
-    dilation=st.sampled_from([1, 2, 3, 7, 256]),
+    channels=st.sampled_from([1, 3, 4, 8, 20, 32, 72]),
+    size=st.tuples(st.integers(3, 35), st.integers(3, 35)),
+    first=st.booleans(),
     training=st.booleans(),
 )
-def test_any_geometry(device, dtype, channels, size, dilation, training):
-    check(cases.joint_context((2, channels, *size), dilation, training), device, dtype)
+def test_any_geometry(device, dtype, channels, size, first, training):
+    check(cases.joint_context((2, channels, *size), 2, training, first), device, dtype)
 
 
 @everywhere
@@ -87,18 +76,11 @@ def test_saturated_activations(device, dtype):
 @everywhere
 @modes
 def test_nan_reaches_what_it_does_in_plain_pytorch(device, dtype, training):
-    case = cases.joint_context(training=training).to(device, dtype)
+    case = cases.joint_context(training=training, first=False).to(device, dtype)
     case.inputs["x"][1, 3, 4, 5] = math.nan
     expected = case.expected()["output"]
     assert 0 < expected.isnan().sum() < expected.numel() / 8
     assert error(case().detach(), expected) < TOLERANCE[dtype]
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_large_mean_costs_the_variance_no_precision(device):
-    x = torch.randn(2, 40, 40, 16, device=device) + 10_000
-    variance = x.double().var((0, 1, 2), correction=0)
-    assert error(gated_norm.channel_moments(x, False)[1], variance) < 1e-5
 
 
 @modes
@@ -119,6 +101,7 @@ def test_the_whole_block(device, training):
         ("local", nn.Conv2d(8, 8, 5, padding=2, groups=8)),
         ("local", nn.Conv2d(8, 8, 3, padding=1, groups=8, bias=False)),
         ("local", nn.Conv2d(8, 8, 3, padding=1, groups=8, padding_mode="reflect")),
+        ("surround", nn.Conv2d(8, 8, 3, padding=3, dilation=3, groups=8)),
         ("surround", nn.Conv2d(8, 8, 3, padding=(2, 3), dilation=(2, 3), groups=8)),
     ],
 )

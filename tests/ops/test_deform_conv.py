@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from mcg import ops
 from mcg.ops import cases, deform_conv
-from mcg.ops.cases import TOLERANCE, Case, error
+from mcg.ops.case import TOLERANCE, Case, error
 from tests.ops.harness import assert_agree, check, check_with_nan, everywhere, examples, needs_gpu
 
 SHAPES = {

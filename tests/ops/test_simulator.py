@@ -32,13 +32,15 @@ if SIMULATED:
         wide, points = 16 // dtype.itemsize, 2 * 5 * 7 * 9
         assert launch_of(cases.deform_conv(channels=512), dtype) == (wide, 16, points)
         assert launch_of(cases.deform_conv(channels=7), dtype) == (1, 7, points)
-        assert launch_of(cases.deform_conv(channels=64), dtype, True) == (1, 32, points)
+        assert launch_of(cases.deform_conv(channels=64), dtype, True) == (4, 16, points)
         assert launch_of(cases.attention(), dtype) == (wide, 32 // wide, 20)
-        assert launch_of(cases.attention(channels=12), dtype, True) == (1, 8, 20)
-        assert launch_of(cases.assignment(), dtype) == (1, 32, 3)
-        assert launch_of(cases.norm_silu(), dtype)[:2] == (wide, 32 // wide)
+        assert launch_of(cases.attention(channels=7), dtype, True) == (1, 4, 20)
+        assert launch_of(cases.assignment(), dtype) == (1, 320, 3)
+        assert launch_of(cases.levels(), dtype) == (wide, 16 // wide, 40)
+        for case in (cases.norm_silu, cases.batch_norm, cases.halves):
+            assert launch_of(case(), dtype)[:2] == (wide, 256)
         with torch.no_grad():
-            assert launch_of(cases.joint_context(training=False), dtype)[:2] == (4, 8)
+            assert launch_of(cases.joint_context(training=False), dtype)[:2] == (4, 256)
         case = cases.norm_silu().to(device, dtype)
         case.inputs["x"] = misaligned_channels_last(case.inputs["x"])
-        assert launch_of(case, None)[:2] == (1, 32)
+        assert launch_of(case, None)[:2] == (1, 256)

@@ -32,3 +32,58 @@ def test_loader_workers_can_be_killed():
     (worker,) = batches._workers
     worker.join(30)
     assert not worker.is_alive(), "DataLoader has another iterator class, or `_shutdown_workers`"
+
+
+def test_shapes_only_allocates_nothing():
+    with torch_private.shapes_only():
+        assert (torch.ones(2**20, 2**20) + torch.tensor(1)).shape == (2**20, 2**20)
+
+
+def test_a_dispatch_mode_sees_operators():
+    class Names(torch_private.DispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(op.name())
+            return op(*args, **kwargs or {})
+
+    seen, x = [], torch.ones(2)
+    with Names():
+        x.sin()
+    assert seen == ["aten::sin"]
+
+
+def test_many_tensors_copy_at_once_and_change_type():
+    targets = [torch.zeros(n, dtype=torch.bfloat16) for n in (2, 3)]
+    torch_private.copy_all(targets, [torch.ones(2), torch.full((3,), 2.0)])
+    assert torch.cat(targets).tolist() == [1, 1, 2, 2, 2]
+
+
+def test_a_linear_layer_takes_its_relu():
+    rows, weight, bias = torch.randn(5, 8), torch.randn(4, 8), torch.randn(4)
+    torch.testing.assert_close(
+        torch_private.linear_relu(rows, weight, bias), (rows @ weight.T + bias).relu()
+    )
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn_fuses_a_convolution():
+    x, residual = (
+        torch.randn(1, 8, 4, 4).contiguous(memory_format=torch.channels_last) for _ in range(2)
+    )
+    weight, bias, geometry = torch.randn(8, 8, 3, 3), torch.randn(8), ([1, 1], [1, 1], [1, 1], 1)
+    packed, plain = (
+        torch_private.onednn_weight(weight, geometry, x.shape),
+        torch.conv2d(x, weight, bias, padding=1),
+    )
+    found = [
+        torch_private.onednn_conv(x, packed, bias, geometry, *rest)
+        for rest in (("silu", None), ("relu", residual))
+    ]
+    torch.testing.assert_close(
+        found, [plain * plain.sigmoid(), (plain + residual).relu()], atol=1e-4, rtol=0
+    )
+
+
+def test_the_compiler_can_be_told_to_ignore_ddp():
+    with torch._dynamo.config.patch(optimize_ddp=True):
+        torch_private.compile_whole_under_ddp()
+        assert torch._dynamo.config.optimize_ddp is False

@@ -1,7 +1,7 @@
 """However a batch is spread over ranks, passes and engines, it gives one process's update."""
 
 import itertools
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import pytest
@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 import mcg.train.trainer
+from mcg import ops
 from mcg.data.batches import Batch
 from mcg.data.dataset import open_dataset
 from mcg.model.rtdetr import RTDETR
-from mcg.train.distributed.engine import DdpEngine
-from mcg.train.distributed.sync_norm import SyncNorm, synchronize_norms
+from mcg.train.distributed.sync_norm import synchronize_norms
 from mcg.train.distributed.world import join_world, start_process_group
 from mcg.train.feed import feed
 from mcg.train.recipe import load_recipe
@@ -130,14 +130,25 @@ def test_zero_computes_in_bfloat16_and_keeps_float32(tiny_data):
         assert torch.bfloat16 in computed and kept == {torch.float32}
 
 
+class NormWithRelu(nn.BatchNorm2d):
+    """As timm's BatchNormAct2d."""
+
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
 def norm_and_gradients(sync):
+    return [one_norm(sync, plain) for plain in (nullcontext, ops.reference_ops)]
+
+
+def one_norm(sync, plain):
     torch.manual_seed(0)
     x, grad = torch.randn(2, 5, 3, 4, 2, dtype=torch.float64)
-    norm = nn.BatchNorm2d(3).double()
+    norm = NormWithRelu(3).double()
     nn.init.normal_(norm.weight)
-    with join_world("cpu") as world:
+    with join_world("cpu") as world, plain():
         if sync:
-            synchronize_norms(norm, equal_batches=False)
+            synchronize_norms(norm)
         x = (1000 + x)[world.share(5)].requires_grad_()
         output = norm(x)
         output.backward(grad[world.share(5)])
@@ -156,8 +167,10 @@ def synchronised(cases):
     with join_world("cpu") as world:
         recipes = [(tiny_recipe(batch=batch), options) for batch, options in cases]
         trainers = [Trainer(RTDETR(r.model_config_for(4)), r, world, **o) for r, o in recipes]
-    norms = [[m for m in t.model.modules() if hasattr(m, "running_mean")] for t in trainers]
-    return [{isinstance(norm, SyncNorm) for norm in found} for found in norms]
+    norms = [
+        [m for m in t.objective.network.modules() if hasattr(m, "running_mean")] for t in trainers
+    ]
+    return [{hasattr(norm, "across_ranks") for norm in found} for found in norms]
 
 
 def test_norms_are_synchronised_below_eight_images():
@@ -179,7 +192,8 @@ def replayed_and_eager_losses(shards):
         for choose in (Trainer.fastest_step, lambda trainer: trainer.step):
             torch.manual_seed(0)
             trainer = Trainer(RTDETR(recipe.model_config_for(4)), recipe, world)
-            trainer.engine = DdpEngine(trainer.model, recipe, replace(world, size=2), torch.float32)
+            trainer.engine.world = replace(world, size=2)
+            trainer.engine.restart()
             step, schedule = choose(trainer), torch.tensor([1e-5, 0.5], device=world.device)
             batches = itertools.islice(feed(split, recipe, world, 0, 0, lambda _: 0), 20)
             losses.append([step(batch, schedule)[:-1].sum().item() for batch in batches])

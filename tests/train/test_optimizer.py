@@ -5,10 +5,11 @@ import torch
 from torch import nn
 
 from mcg import build_model
-from mcg.train.optimizer import Optimizer
+from mcg.ops import native
+from mcg.train.optimizer import Optimizer, trainable
 from mcg.train.recipe import load_recipe
 
-RATE, YES = torch.tensor(1e-2), torch.tensor(True)
+RATE = torch.tensor(1e-2)
 
 
 def random_gradients(model):
@@ -22,9 +23,9 @@ def test_steps_are_those_of_torchs_optimisers(kind):
         [nn.Linear(40, 64), nn.Linear(40, 64), nn.Linear(96, 32), nn.Linear(64, 4)]
     )
     start, theirs = deepcopy(ours), deepcopy(ours)
-    recipe = load_recipe(optimizer=kind, weight_decay=0.5)
+    recipe = load_recipe(optimizer=kind, weight_decay=0.5, clip=1e9)
     optimizer, matrices = (
-        Optimizer(ours, recipe, torch.bfloat16),
+        Optimizer(trainable(ours), recipe, torch.bfloat16),
         [layer.weight for layer in theirs],
     )
     settings = {"lr": 1e-2, "weight_decay": 0.5}
@@ -36,7 +37,7 @@ def test_steps_are_those_of_torchs_optimisers(kind):
         gradients = random_gradients(ours)
         for name, parameter in theirs.named_parameters():
             parameter.grad = gradients[name].clone()
-        optimizer.step(gradients, RATE, YES)
+        optimizer.step(gradients, RATE)
         for oracle in oracles:
             oracle.step()
     for a, b, before in zip(
@@ -47,11 +48,26 @@ def test_steps_are_those_of_torchs_optimisers(kind):
 
 
 def test_muon_leaves_thin_matrices_and_the_sampling_layers_to_adamw():
-    optimizer = Optimizer(build_model("mcg"), load_recipe(), torch.float32)
-    muon = {name for names in optimizer.muon.values() for name in names}
+    optimizer = Optimizer(trainable(build_model("mcg")), load_recipe(), torch.float32)
+    state = optimizer.state
+    muon = {name for name in optimizer.names if f"{name}/square" not in state}
     assert {"backbone.stem.1.conv.weight", "decoder.layers.0.cross_attention.value.weight"} <= muon
     assert not [
         n
         for n in muon
         if any(p in n for p in ("offsets", ".weights.", "label", "bias", "classify"))
     ]
+
+
+def test_padding_matrices_to_share_products_changes_no_update():
+    torch.manual_seed(0)
+    sides = (40, 64), (64, 33), (96, 32), (50, 50)
+    apart = nn.ModuleList(nn.Linear(*pair) for pair in sides).double()
+    shared, gradients = deepcopy(apart), random_gradients(apart)
+    with native.as_on_gpu():
+        padded = Optimizer(trainable(shared), load_recipe(), torch.float64)
+    exact = Optimizer(trainable(apart), load_recipe(), torch.float64)
+    assert len(padded.muon.buckets) == 1 < len(exact.muon.buckets)
+    for optimizer in (padded, exact) * 2:
+        optimizer.step(gradients, RATE)
+    torch.testing.assert_close(shared.state_dict(), apart.state_dict(), rtol=0, atol=1e-12)

@@ -40,7 +40,7 @@ class EndToEnd(nn.Module):
 
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self.model, self.nms_iou = deepcopy(weights.model).cpu(), weights.nms_iou
+        self.model, self.nms_iou = deepcopy(weights.network()).cpu(), weights.nms_iou
         self.tiling = Tiling.choose(weights, tile=0)
         self.eval()
 

@@ -1,115 +1,140 @@
-"""The decoder's inference form, which never builds the memory.
-
-Its 33,600 tokens would be projected once for selection and once for each layer, only to be read at
-a few points. All those projections are linear, so the neck's maps are read first instead.
-"""
-
-from functools import cache
-from typing import Any
+"""The encoder's and the decoder's inference forms, which save launches above all."""
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from mcg import ops
-from mcg.model.decoder import HEADS, Decoder, DecoderLayer, DeformableAttention
-from mcg.model.folding.affine import Affine
-from mcg.model.selection import QuerySelection, anchors
-from mcg.ops.deform_attention import Shapes
-from mcg.ops.dense import linear
-
-Maps = Any  # the neck's list of maps, which the plain layers would take as one tensor of tokens
-
-
-def fold_decoder(decoder: Decoder, dtype: torch.dtype) -> Decoder:
-    """In place. From then on, the list of maps stands in for the memory."""
-    levels = [Affine.of(project) for project in decoder.memory.project]
-    decoder.memory = nn.Identity()  # type: ignore[assignment]
-    decoder.selection = _Selection(decoder.selection, levels, dtype)
-    for layer in decoder.layers:
-        assert isinstance(layer, DecoderLayer)
-        layer.cross_attention = _SampleFirst(layer.cross_attention, levels, dtype)
-    return decoder
+from mcg.model.cascaded_attention import (
+    CascadedGroupAttention,
+    CascadeHead,
+    from_windows,
+    to_windows,
+)
+from mcg.model.decoder import HEADS, POINTS, Decoder, DecoderLayer
+from mcg.model.encoder import Encoder
+from mcg.model.folding.affine import Affine, conv_with_norm
+from mcg.model.folding.layers import Mlp
+from mcg.model.folding.memory import Grid, Memory, Readers, sampled_first
+from mcg.model.heads import Predictions
+from mcg.ops.dense import add_linear_, linear
+from mcg.ops.queries import refine
+from mcg.ops.windows import cascade_head_
 
 
-def _tokens(x: Tensor) -> Tensor:
-    return x.permute(0, 2, 3, 1).flatten(1, 2)
+class FoldedCascade(nn.Module):
+    """Two launches for each head."""
+
+    def __init__(self, plain: CascadedGroupAttention, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.output, self.heads = Affine.of(plain.output).to(dtype), []
+        for head in plain.heads:
+            assert isinstance(head, CascadeHead)
+            weight, bias = conv_with_norm(head.mix_query.conv, head.mix_query.norm)
+            mix = torch.cat([weight.flatten(1).T, bias[None]])
+            self.heads.append((Affine.of(head.project).to(dtype), mix, head.bias))
+
+    def forward(self, x: Tensor) -> Tensor:
+        inputs = to_windows(x).flatten(1, 2)
+        joined, parts = torch.empty_like(inputs), inputs.flatten(0, 1).chunk(len(self.heads), 1)
+        for number, (project, mix, bias) in enumerate(self.heads):
+            projected = F.linear(parts[number], *project).unflatten(0, inputs.shape[:2])
+            cascade_head_(projected, mix, bias, number, inputs, joined)
+        return from_windows(linear(joined, *self.output), x.shape)
 
 
-class _Selection(QuerySelection):
-    """Layer norm divides by a length, so a token's best logit needs that length and little else."""
-
-    def __init__(self, plain: QuerySelection, levels: list[Affine], dtype: torch.dtype) -> None:
-        self.__dict__ = plain.__dict__  # takes over its layers
-        self.anchors = cache(anchors)
-        self.levels = [Affine(weight.to(dtype), bias.to(dtype)) for weight, bias in levels]
-        classify = Affine.of(self.heads.classify).after(
-            Affine(self.norm.weight.diag(), self.norm.bias)
-        )
-        self.class_bias = classify.bias
-        self.spreads, self.directions = nn.ModuleList(), nn.ModuleList()
-        for level in levels:
-            weight, bias = Affine.of(self.project).after(level)
-            centred = torch.cat([weight, bias[:, None]], 1)
-            centred -= centred.mean(0)
-            # R gives the same lengths as the whole matrix, in fewer rows where the map is narrow.
-            short = torch.linalg.qr(centred.cpu()).R.to(centred.device) * len(bias) ** -0.5
-            for layers, matrix in (
-                (self.spreads, short),
-                (self.directions, classify.weight @ centred),
-            ):
-                padded = nn.functional.pad(matrix, (0, 0, 0, -len(matrix) % 8))  # for tensor cores
-                layers.append(Affine(padded[:, :-1], padded[:, -1]).conv(dtype))
-
-    def score_all(self, maps: Maps) -> Tensor:
-        scores = []
-        for x, spread, direction in zip(maps, self.spreads, self.directions, strict=True):
-            length = torch.linalg.vector_norm(
-                _tokens(spread(x)), dim=2, dtype=self.class_bias.dtype
-            )
-            scale = (length.square() + self.norm.eps).rsqrt()[..., None]
-            logits = _tokens(direction(x))[..., : len(self.class_bias)] * scale + self.class_bias
-            scores.append(logits.amax(2))
-        return torch.cat(scores, 1)
-
-    def pick(self, maps: Maps, chosen: Tensor) -> Tensor:
-        picked, first = None, 0
-        for x, level in zip(map(_tokens, maps), self.levels, strict=True):
-            index = (chosen - first)[..., None]
-            tokens = linear(x.take_along_dim(index.clamp(0, x.shape[1] - 1), 1), *level)
-            picked = tokens if picked is None else tokens.where(index >= 0, picked)
-            first += x.shape[1]
-        assert picked is not None
-        return picked
-
-
-class _SampleFirst(DeformableAttention):
+class FoldedEncoder(nn.Module):
     def __init__(
-        self, plain: DeformableAttention, levels: list[Affine], dtype: torch.dtype
+        self, plain: Encoder, project: nn.Module, attention: nn.Module, dtype: torch.dtype
     ) -> None:
-        self.__dict__ = plain.__dict__  # takes over its layers
-        values = [Affine.of(self.value).after(level) for level in levels]
-        del self.value
-        # (heads, inputs, head width) and (heads, levels, head width)
-        self.matrices = [
-            v.weight.unflatten(0, (HEADS, -1)).mT.to(dtype).contiguous() for v in values
-        ]
-        self.biases = torch.stack([value.bias.view(HEADS, -1) for value in values], 1).to(dtype)
-        self.sides = cache(_sides)
+        super().__init__()
+        self.project, self.attention, self.norms = project, attention, plain.norms
+        self.feed_forward, self.dtype = Mlp(plain.feed_forward, dtype), dtype
 
-    def forward(self, queries: Tensor, cxcywh: Tensor, maps: Maps, shapes: Shapes) -> Tensor:
-        xy, weights = self.points(queries, cxcywh)
-        # A bias counts as far as its sample lies on the map: outside, the values are zero.
-        sides = self.sides(tuple(shapes), xy.device)
-        on_map = (torch.minimum(xy, 1 - xy) * sides + 0.5).clamp(0, 1)
-        shares = (weights * on_map[..., 0] * on_map[..., 1]).sum(4).flatten(0, 1)
-        total = shares.transpose(0, 1).to(self.biases.dtype) @ self.biases
-        for i, (x, matrix) in enumerate(zip(maps, self.matrices, strict=True)):
-            points = xy[:, :, :, i, None], weights[:, :, :, i, None]
-            sampled = ops.deformable_attention(_tokens(x)[:, :, None], [shapes[i]], *points)
-            total = total.baddbmm(sampled.flatten(0, 1).transpose(0, 1), matrix)
-        return self.output(total.transpose(0, 1).reshape(queries.shape))
+    def forward(self, c5: Tensor) -> Tensor:
+        x = self.project(c5).permute(0, 2, 3, 1).to(self.dtype)
+        x = ops.add_layer_norm(x, self.attention(x), self.norms[0]).to(self.dtype)
+        x = ops.add_layer_norm(x, self.feed_forward(x), self.norms[1])
+        return x.permute(0, 3, 1, 2).to(c5.dtype)
 
 
-def _sides(shapes: Shapes, device: torch.device) -> Tensor:
-    """(levels, 1, 2): width and height."""
-    return torch.tensor([[shape[::-1]] for shape in shapes], device=device)
+class _Layer(nn.Module):
+    """The position code is never built: one product gives its part of everything that reads it."""
+
+    def __init__(self, plain: DecoderLayer, position: Affine, dtype: torch.dtype) -> None:
+        super().__init__()
+        own, cross = plain.self_attention, plain.cross_attention
+        query, key, value = map(Affine.of, (own.query, own.key, own.value))
+        sampling = Affine.stacked(Affine.of(cross.offsets), Affine.of(cross.weights))
+        blind = Affine(torch.zeros_like(value.weight), value.bias)
+        self.position = Affine.stacked(query, key, blind, sampling).after(position).to(dtype)
+        self.attention = Affine.stacked(query, key, value).weight.to(dtype)
+        self.sampling, self.norms = sampling.weight.to(dtype), plain.norms
+        self.outputs = [Affine.of(layer).to(dtype) for layer in (own.output, cross.output)]
+        self.feed_forward, self.regress = (
+            Mlp(plain.feed_forward, dtype),
+            Mlp(plain.heads.regress, dtype),
+        )
+
+    def forward(
+        self, x: Tensor, hidden: Tensor, cxcywh: Tensor, memory: Memory, reader: int
+    ) -> Tensor:
+        """`hidden` is the position code's first layer."""
+        rows, start = linear(hidden, *self.position), len(self.attention)
+        three = add_linear_(rows[:, :start], x, self.attention).view(*x.shape[:2], 3, HEADS, -1)
+        attended = F.scaled_dot_product_attention(*three.permute(2, 0, 3, 1, 4))
+        x = self._add(x, linear(attended.transpose(1, 2).flatten(2), *self.outputs[0]), 0)
+        add_linear_(rows[:, start:], x, self.sampling)
+        read = memory.read(reader, rows.unflatten(0, x.shape[:2]), cxcywh, POINTS, start)
+        x = self._add(x, linear(read, *self.outputs[1]), 1)
+        return self._add(x, self.feed_forward(x), 2)
+
+    def _add(self, x: Tensor, y: Tensor, norm: int) -> Tensor:
+        return ops.add_layer_norm(x, y, self.norms[norm])
+
+
+class FoldedDecoder(nn.Module):
+    def __init__(self, plain: Decoder, dtypes: tuple[torch.dtype, torch.dtype]) -> None:
+        super().__init__()
+        self.plain, self.dtypes, dtype = plain, dtypes, dtypes[1]
+        self.levels = [Affine.of(project) for project in plain.memory.project]
+        first, second = Affine.of(plain.box_code.first), Affine.of(plain.box_code.second)
+        self.box_code = torch.cat([first.weight.T, first.bias[None]])
+        layers = [plain.layer(number) for number in range(len(plain.layers))]
+        self.layers = nn.ModuleList(_Layer(layer, second, dtype) for layer in layers)
+        self.regress, self.token_bias = (
+            Mlp(plain.selection.heads.regress, dtype),
+            plain.selection.project.bias.to(dtype),
+        )
+        self.classes = layers[-1].heads.classify.out_features
+        self.classify = Mlp([layers[-1].heads.classify], dtype)
+        self._readers: dict[tuple[bool, ...], Readers] = {}
+        self._grids: dict[torch.Size, Grid] = {}
+
+    def memory(self, maps: list[Tensor]) -> Memory:
+        way = sampled_first(maps, self.plain.selection.queries)
+        if way not in self._readers:
+            self._readers[way] = Readers(self.plain, self.levels, way, self.dtypes, shorten=True)
+        return Memory(maps, self._readers[way])
+
+    @torch.no_grad()
+    def forward(self, maps: list[Tensor], noisy: None = None) -> Predictions:
+        selection, memory, size = self.plain.selection, self.memory(maps), maps[0].shape[2:]
+        if size not in self._grids:
+            self._grids[size] = Grid.of(maps)
+        x, boxes = memory.select(selection, self._grids[size])
+        x = ops.add_layer_norm(x, self.token_bias.expand_as(x), selection.norm)
+        cxcywh, hidden = self._refine(self.regress(x), boxes, as_logits=True)
+        for reader, layer in enumerate(self.layers, 1):
+            assert isinstance(layer, _Layer)
+            x = layer(x, hidden, cxcywh, memory, reader)
+            cxcywh, hidden = self._refine(layer.regress(x), cxcywh)
+        return Predictions(
+            self.classify(x)[..., : self.classes].to(cxcywh.dtype).contiguous(), cxcywh
+        )
+
+    def _refine(
+        self, change: Tensor, boxes: Tensor, as_logits: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        cxcywh, hidden = refine(change.flatten(0, 1), boxes.flatten(0, 1), as_logits, self.box_code)
+        return cxcywh.view(boxes.shape), hidden

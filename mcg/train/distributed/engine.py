@@ -38,18 +38,32 @@ class Engine(Protocol):
 class DdpEngine:
     """DistributedDataParallel, or the bare model in a world of one."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, world: World, dtype: torch.dtype) -> None:
-        self.optimizer, self.clip = Optimizer(model, recipe, dtype), recipe.clip
-        self.forward: Callable[..., Predictions] = model
-        if world.size > 1:
+    def __init__(
+        self,
+        network: nn.Module,
+        parameters: dict[str, Tensor],
+        recipe: Recipe,
+        world: World,
+        dtype: torch.dtype,
+    ) -> None:
+        """`parameters` are those of `network` that train, by their names in the plain model."""
+        self.network, self.parameters, self.world = network, parameters, world
+        self.optimizer = Optimizer(parameters, recipe, dtype)
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets a step that was cut short."""
+        self.network.zero_grad()
+        self.forward: Callable[..., Predictions] = self.network
+        if self.world.size > 1:
             # The first's successor is not in torch 2.11. The second is about sides of length 1.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated|Grad strides do")
             # Running statistics do not affect training; validation takes the leader's.
             self.forward = DistributedDataParallel(
-                model, broadcast_buffers=False, gradient_as_bucket_view=True
+                self.network, broadcast_buffers=False, gradient_as_bucket_view=True
             )
-            if world.device.type == "cpu" and world.size > 2:
-                self.forward.register_comm_hook(world.size, _average_in_rank_order)
+            if self.world.device.type == "cpu" and self.world.size > 2:
+                self.forward.register_comm_hook(self.world.size, _average_in_rank_order)
 
     def accumulating(self, last: bool) -> AbstractContextManager[object]:
         if isinstance(self.forward, DistributedDataParallel) and not last:
@@ -59,31 +73,18 @@ class DdpEngine:
     def backward(self, loss: Tensor) -> None:
         loss.backward()
 
-    @torch.no_grad()
     def update(self, rate: Tensor) -> Tensor:
-        parameters = self.optimizer.parameters
-        # One flat tensor makes clipping and the guard a few kernels, not a few for each parameter.
-        flat = torch.cat([_in_memory_order(parameter.grad) for parameter in parameters.values()])
-        norm = flat.square().sum().sqrt()
-        parts = clipped(flat, norm, self.clip).split([p.numel() for p in parameters.values()])
         gradients = {}
-        for (name, parameter), part in zip(parameters.items(), parts, strict=True):
-            gradients[name] = part.as_strided(parameter.shape, parameter.stride())
-            parameter.grad = None
-        self.optimizer.step(gradients, rate, norm.isfinite())
-        return norm
+        for name, parameter in self.parameters.items():
+            assert parameter.grad is not None, f"{name} takes no part in the loss"
+            gradients[name], parameter.grad = parameter.grad, None
+        return self.optimizer.step(gradients, rate)
 
     def optimizer_state(self) -> dict[str, Tensor]:
         return self.optimizer.state
 
     def load_optimizer_state(self, state: dict[str, Tensor]) -> None:
-        for name, tensor in self.optimizer.state.items():
-            tensor.copy_(state[name])
-
-
-def clipped(gradient: Tensor, norm: Tensor, limit: float) -> Tensor:
-    """In place. A norm that is not finite gives a factor of 0 or NaN, and so all zeros."""
-    return gradient.mul_((limit / (norm + 1e-6)).clamp(max=1)).nan_to_num_(0)
+        self.optimizer.load_state(state)
 
 
 def _average_in_rank_order(ranks: int, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
@@ -98,8 +99,3 @@ def _average_in_rank_order(ranks: int, bucket: dist.GradBucket) -> torch.futures
         return bucket.buffer().copy_(sum(parts[1:], parts[0]) / ranks)
 
     return gathered.then(average)
-
-
-def _in_memory_order(gradient: Tensor | None) -> Tensor:
-    assert gradient is not None, "every parameter gets a gradient, objects or none"
-    return (gradient.permute(0, 2, 3, 1) if gradient.dim() == 4 else gradient).flatten()

@@ -1,70 +1,87 @@
-"""Batch norm whose statistics span all ranks, on any device."""
+"""Batch norm whose statistics span all ranks, on any device.
 
+A norm keeps its class and its own `forward`, which may do more than normalise. The fused ops read
+its mark, and any call of `F.batch_norm` inside its `forward` is answered from here.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from mcg.ops import native
+from mcg.ops.norm.functions import fused_norm
+from mcg.ops.norm.statistics import Norm
 
 SYNC_BELOW = 8  # images in one rank's forward pass
 
 
-def synchronize_norms(model: nn.Module, equal_batches: bool) -> None:
-    """In place. Parameters, buffers and their names stay as they are."""
+def synchronize_norms(model: nn.Module) -> None:
     for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d):
-            norm: Any = module
-            norm.__class__ = SyncNorm
-            # The fused ops weigh all ranks alike, and step aside for a norm that names its group.
-            norm.process_group = None if equal_batches else dist.group.WORLD
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
+            vars(module)["across_ranks"] = True
+            module.register_forward_pre_hook(_enter)
+            module.register_forward_hook(_leave, always_call=True)
 
 
-class SyncNorm(nn.SyncBatchNorm):
-    """Adds the CPU, which torch's own refuses."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not (input.is_cpu and self.training):
-            return super().forward(input)
-        assert self.running_mean is not None and self.running_var is not None
-        assert self.num_batches_tracked is not None and self.momentum is not None
-        count, mean, variance = _moments(input.detach(), self.running_mean.dtype)
-        self.running_mean.lerp_(mean, self.momentum)
-        self.running_var.lerp_(variance * count / (count - 1), self.momentum)
-        self.num_batches_tracked += 1
-        return _Normalize.apply(input, self.weight, self.bias, count, mean, variance, self.eps)
+class _AcrossRanks(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return (_batch_norm if function is F.batch_norm else function)(*args, **kwargs or {})
 
 
-def _moments(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """Each channel's count, mean and biased variance over all ranks."""
-    # The running statistics are passed only to choose the result's dtype.
-    unused = torch.zeros(2, x.shape[1], dtype=dtype)
-    mean, variance = torch.batch_norm_update_stats(x, unused[0], unused[1], 0)
-    mine = torch.stack([torch.full_like(mean, x.numel() // x.shape[1]), mean, variance])
-    ranks = [torch.empty_like(mine) for _ in range(dist.get_world_size())]
-    dist.all_gather(ranks, mine)
-    counts, means, variances = torch.stack(ranks, 1)
-    count = counts.sum(0)
-    mean = (counts * means).sum(0) / count
-    return count, mean, (counts * (variances + (means - mean).square())).sum(0) / count
+_MODE = _AcrossRanks()
 
 
-class _Normalize(torch.autograd.Function):
+def _enter(*_: Any) -> None:
+    _MODE.__enter__()
+
+
+def _leave(*_: Any) -> None:
+    _MODE.__exit__(None, None, None)
+
+
+def _batch_norm(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if not training:
+        return F.batch_norm(x, running_mean, running_var, weight, bias, False, momentum, eps)
+    tensors: Any = weight, bias, running_mean, running_var
+    if native.has_kernel(x) and x.dim() == 4 and all(one is not None for one in tensors):
+        counted = x.new_empty((), dtype=torch.int64)  # the module has counted this batch itself
+        return fused_norm(x, [Norm._make((*tensors, counted, eps, momentum, True, True))], None)[0]
+    rows = native.real(x).movedim(1, -1)
+    axes = tuple(range(x.dim() - 1))
+    count = _Sum.apply(rows.new_full((), x.numel() // x.shape[1]))
+    mean = _Sum.apply(rows.sum(axes)) / count
+    variance = _Sum.apply((rows - mean).square().sum(axes)) / count
+    if running_mean is not None and running_var is not None:
+        running_mean.lerp_(mean.detach(), momentum)
+        running_var.lerp_(variance.detach() * count / (count - 1), momentum)
+    rows = (rows - mean) * (variance + eps).rsqrt() * (1 if weight is None else weight)
+    return (rows if bias is None else rows + bias).movedim(-1, 1).to(x.dtype)
+
+
+class _Sum(torch.autograd.Function):
+    """Over all ranks."""
+
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        x, weight, bias, count, mean, variance, ctx.eps = inputs
-        ctx.save_for_backward(x, weight, count, mean, variance)
-        return F.batch_norm(x, mean, variance, weight, bias, eps=ctx.eps)
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        dist.all_reduce(total := tensor.clone())
+        return total
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, count, mean, variance = ctx.saved_tensors
-        # First as if the statistics were constants, then the path through them.
-        grad_x, grad_weight, grad_bias = torch.ops.aten.native_batch_norm_backward(
-            grad, x, weight, mean, variance, None, None, False, ctx.eps, [True] * 3
-        )
-        totals = torch.stack([grad_weight, grad_bias])
-        dist.all_reduce(totals)
-        slope, shift = totals * weight * (variance + ctx.eps).rsqrt() / count
-        grad_x -= F.batch_norm(x, mean, variance, slope, shift, eps=ctx.eps)
-        return grad_x, grad_weight, grad_bias, None, None, None, None
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return _Sum.forward(ctx, grad)

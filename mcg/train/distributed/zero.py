@@ -18,8 +18,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from mcg.train.distributed.engine import clipped
 from mcg.train.distributed.world import World, start_process_group
+from mcg.train.flat import copy_alike
 from mcg.train.optimizer import Optimizer
 from mcg.train.recipe import Recipe
 
@@ -29,14 +29,19 @@ BUCKET = 6_000_000  # elements, as in DDP; the default buffer alone would take 2
 
 class ZeroEngine:
     def __init__(
-        self, model: nn.Module, recipe: Recipe, world: World, dtype: torch.dtype, stage: int
+        self,
+        network: nn.Module,
+        parameters: dict[str, Tensor],
+        recipe: Recipe,
+        world: World,
+        dtype: torch.dtype,
+        stage: int,
     ) -> None:
-        self.world, self.clip = world, recipe.clip
-        self.parameters = dict(model.named_parameters())
+        self.world, self.parameters = world, parameters
         for parameter in self.parameters.values():  # ZeRO knows no other layout
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
         shares = deal({name: p.numel() for name, p in self.parameters.items()}, world.size)
-        holder = _Filled(model, [[self.parameters[name] for name in share] for share in shares])
+        holder = _Filled(network, [[self.parameters[name] for name in share] for share in shares])
         adapter = _Adapter(holder.in_order, self._step_partition)
         self.forward = _import_deepspeed(world).initialize(
             args=SimpleNamespace(device_rank=world.device.index or 0),
@@ -49,7 +54,9 @@ class ZeroEngine:
         first = world.rank * len(self.partition)
         self.starts = {n: self.parameters[n].storage_offset() - first for n in shares[world.rank]}
         self.masters = self._views(self.partition.detach())
-        self.optimizer = Optimizer(self.masters, recipe, dtype)
+        # The optimiser keeps its own copy of this rank's share, in the order that suits it.
+        self.copies = {name: master.clone() for name, master in self.masters.items()}
+        self.optimizer = Optimizer(self.copies, recipe, dtype)
 
     @contextmanager
     def accumulating(self, last: bool) -> Iterator[None]:
@@ -69,10 +76,9 @@ class ZeroEngine:
 
     @torch.no_grad()
     def _step_partition(self) -> None:
-        gradient = self.partition.grad
-        self._norm = self.world.reduce(gradient.square().sum()).sqrt()
-        gradients = self._views(clipped(gradient, self._norm, self.clip))
-        self.optimizer.step(gradients, self._rate, self._norm.isfinite())
+        gradients = self._views(self.partition.grad)
+        self._norm = self.optimizer.step(gradients, self._rate, self.world.reduce)
+        copy_alike(list(self.masters.values()), list(self.copies.values()))
 
     def _views(self, partition: Tensor) -> dict[str, Tensor]:
         """This rank's parameters within a partition, with kernels as matrices."""
@@ -93,10 +99,9 @@ class ZeroEngine:
 
     @torch.no_grad()
     def load_optimizer_state(self, state: dict[str, Tensor]) -> None:
-        for key, tensor in self.optimizer.state.items():
-            tensor.copy_(state[key].reshape_as(tensor))
+        self.optimizer.load_state(state)
         for name, master in self.masters.items():
-            master.copy_(self.parameters[name].view_as(master))
+            self.copies[name].copy_(master.copy_(self.parameters[name].view_as(master)))
 
 
 def deal(sizes: dict[str, int], ranks: int) -> list[list[str]]:
@@ -112,7 +117,7 @@ def deal(sizes: dict[str, int], ranks: int) -> list[list[str]]:
 class _Filled(nn.Module):
     """The model, and for each share an unused parameter that brings it to the common length."""
 
-    def __init__(self, model: nn.Module, shares: list[list[nn.Parameter]]) -> None:
+    def __init__(self, model: nn.Module, shares: list[list[Tensor]]) -> None:
         super().__init__()
         loads = [sum(p.numel() + -p.numel() % ALIGNMENT for p in share) for share in shares]
         self.model = model
@@ -130,7 +135,7 @@ class _Filled(nn.Module):
 class _Adapter(torch.optim.Optimizer):
     """ZeRO puts this rank's partition in place of the parameters, and calls `step`."""
 
-    def __init__(self, parameters: list[nn.Parameter], step: Callable[[], None]) -> None:
+    def __init__(self, parameters: list[Tensor], step: Callable[[], None]) -> None:
         super().__init__(parameters, {})
         self._step = step
 

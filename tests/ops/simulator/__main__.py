@@ -53,7 +53,11 @@ with TemporaryDirectory() as scratch:
     with patch.object(torch.ops, "load_library"):  # keeps the real libraries out
         from mcg.ops import native
 
+    @torch.library.impl("aten::bmm.dtype", "CPU")
+    def wide_product(a, b, out_dtype):  # only CUDA has it
+        return a.to(out_dtype) @ b.to(out_dtype)
+
     native.LIBRARIES = {"simulated": library}
-    native.on_gpu = lambda tensor: True
     # A fault ends the process, which must not take captured messages with it.
-    sys.exit(pytest.main(["--capture=sys", "-k", "everywhere and not cuda", *sys.argv[1:]]))
+    with native.as_on_gpu():
+        sys.exit(pytest.main(["--capture=sys", "-k", "everywhere and not cuda", *sys.argv[1:]]))

@@ -5,6 +5,8 @@
 #include <torch/headeronly/util/BFloat16.h>
 #include <torch/headeronly/util/Half.h>
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -15,12 +17,19 @@
 #define __device__
 #define __forceinline__ inline
 #define __expf expf
+#define __shared__ static  // blocks run one after another
 
+using simulator::blockIdx;
 using simulator::threadIdx;
 
 inline float __fdividef(float a, float b) { return a / b; }
 inline void atomicAdd(float* address, float value) { *address += value; }
-inline void __syncwarp(unsigned mask) { simulator::exchange(mask, 0, 0); }
+inline void __syncthreads() { simulator::barrier(); }
+inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
+inline float __int_as_float(int value) { return std::bit_cast<float>(value); }
+inline int __reduce_min_sync(unsigned mask, int value) {
+  return int(simulator::exchange(mask, int64_t{value}, simulator::kLeast));
+}
 
 template <class V>
 V __shfl_xor_sync(unsigned mask, V value, int gap) {

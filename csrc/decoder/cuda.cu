@@ -1,0 +1,3 @@
+#include "common/cuda.cuh"
+
+#include "decoder/launches.h"

@@ -1,0 +1,3 @@
+#include "common/cpu.h"
+
+#include "maps/launches.h"
