@@ -63,7 +63,7 @@ def evaluate(
         classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
             or van=car,* or a file. By default as in training.
         include_trained: Also score images that a model trained on.
-        engine: What computes the coco protocol.
+        engine: The implementation of the coco protocol.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
     source = results if weights is None else weights

@@ -26,7 +26,7 @@ def export(
         out: A new .onnx file.
         size: The network's input size, N or HxW. By default the one it was trained at.
         target: "qgis" for the fixed-shape file that Deepness and GeoDeep load.
-        metres_per_pixel: Of the training images, for QGIS. Weights trained on a raster know it.
+        metres_per_pixel: The training images' resolution, for QGIS. Raster weights store it.
     """
     from mcg.infer.onnx.export import export as export_end_to_end
     from mcg.infer.onnx.qgis import export_for_qgis

@@ -48,13 +48,13 @@ def fit(
         model: A variant. By default mcg, or the model of `init`.
         backbone: timm/NAME, to use that feature extractor with its pretrained weights.
         size: The input size, N or HxW. By default that of `init`, or chosen from the data.
-        batch: Images in a step, over all ranks.
-        epochs: The run's length.
+        batch: The global batch size, over all ranks.
+        epochs: The run's length in epochs.
         steps: The run's length in steps instead.
         minutes: The run's length in time instead.
         patience: Stop early once this many epochs have brought no better AP.
         init: Weights to start from: a run, a weights file, a transformers RT-DETR or a Hub name.
-        freeze: Parts that keep their first weights, such as backbone and encoder.
+        freeze: Parts that keep their initial weights, such as backbone and encoder.
         device: cpu or cuda. By default a GPU if there is one.
         gpus: Train on this many GPUs of this machine, each in a process of its own.
         loggers: "mlflow", "wandb" or objects of your own, in addition to TensorBoard.

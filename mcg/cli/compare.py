@@ -30,7 +30,7 @@ def run(
         detectors: Results (a folder of text files, or a COCO JSON file), run folders or weights.
         data: A folder or URL of shards, or a data set in VisDrone, COCO, YOLO or Pascal VOC format.
         split: The split to score.
-        protocol: COCO's twelve numbers, or the seven of the VisDrone challenge's toolkit.
+        protocol: COCO's twelve metrics, or the seven of the VisDrone challenge's toolkit.
         name: What to call a detector instead of its path. Give it once for each.
         size: The input size, N or HxW, as in `mcg eval`. Give it once, or once for each detector.
         threshold: The confidence for precision and recall, as in `mcg eval`.

@@ -8,12 +8,12 @@ def run() -> None:
     except ImportError as error:
         raise UserError(str(error)) from error
 
-    mends = []
+    fixes = []
     for finding in examine():
         verdict = "  FAILED" if finding.mend else ""
         print(f"{finding.subject:24}{finding.detail}{verdict}", flush=True)
-        if finding.mend and finding.mend not in mends:
-            mends.append(finding.mend)
-    if mends:
-        raise UserError(".\n".join(mends) + ".")
+        if finding.mend and finding.mend not in fixes:
+            fixes.append(finding.mend)
+    if fixes:
+        raise UserError(".\n".join(fixes) + ".")
     print("Every op agrees with its reference.")

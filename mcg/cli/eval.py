@@ -31,7 +31,7 @@ def run(
         weights: A run folder, weights file, ONNX file or Hub name, to run on the images.
         results: A folder of VisDrone or YOLO text files, or a COCO JSON file.
         split: The split to score.
-        protocol: COCO's twelve numbers, or the seven of the VisDrone challenge's toolkit.
+        protocol: COCO's twelve metrics, or the seven of the VisDrone challenge's toolkit.
         size: The input size, N or HxW. Weights run at it instead of their own; results are
             labelled with it.
         tile: Run weights on overlapping tiles of this side too, as in `mcg predict`; 0 for none.
@@ -45,7 +45,7 @@ def run(
         classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
             or van=car,* or a file. By default as in training.
         include_trained: Also score images that a model trained on.
-        engine: What computes the coco protocol. Both give the same numbers; pycocotools is slow.
+        engine: The implementation of the coco protocol. Both agree; pycocotools is slower.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
     from mcg.api.evaluation import evaluate

@@ -25,7 +25,7 @@ def run(
         out: A new .onnx file, which goes from pixels to boxes and is checked against the model.
         size: The network's input size, N or HxW. By default the one it was trained at.
         target: Write the fixed-shape file that QGIS's Deepness and GeoDeep load.
-        metres_per_pixel: Of the training images, for QGIS. Weights trained on a raster know it.
+        metres_per_pixel: The training images' resolution, for QGIS. Raster weights store it.
         to: A new folder for the weights and a model card.
         license: The weights' licence for the card, as the Hub names it, such as apache-2.0.
         data_name: What the card calls the training data.

@@ -7,7 +7,7 @@ from mcg.model.config import variant
 
 
 def run(model: str = "mcg", size: str = "640", classes: int = 10, json: bool = False) -> None:
-    """Count a model's parameters and FLOPs, truly and as the paper does.
+    """Count a model's parameters and FLOPs, both exactly and as the paper does.
 
     Args:
         model: mcg, mcg-nano, r18, r34, r50, or an ablation such as dualconv-cgd-p2.

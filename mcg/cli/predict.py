@@ -59,18 +59,18 @@ def run(
             VisDrone-MOT's format.
         line: Count the objects that cross [NAME=]X1,Y1,X2,Y2, in pixels. It turns on --track.
         zone: Count the objects in [NAME=]X,Y,X,Y,...: two opposite corners, or a polygon.
-        every: Take one frame of a video in so many.
+        every: Process only every Nth frame of a video.
         start: Where to begin a video: seconds, MM:SS or HH:MM:SS.
         end: Where to stop it.
-        reconnect: The seconds for which a live stream that stopped is tried again.
+        reconnect: How many seconds to keep retrying a live stream that stopped.
         draw: Draw the detections on copies of the images or the video.
-        for_scoring: Write all that `mcg eval` scores, as a challenge's submission needs.
+        for_scoring: Keep every detection that `mcg eval` scores, as for a challenge submission.
         json: Print the counts as one JSON object.
         device: cpu, cuda or cuda:N. By default a GPU if there is one.
     """
     from mcg.infer.inputs import find_sources
 
-    sources = find_sources(source)  # a mistake here is told before torch has loaded
+    sources = find_sources(source)  # a mistake here is reported before torch has loaded
 
     from mcg.infer.detector import Detector
     from mcg.infer.predict import predict

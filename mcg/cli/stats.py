@@ -29,7 +29,7 @@ def run(
         json: Print one JSON object instead of tables.
         out: A folder for plots and sheets of labelled samples.
         size: The training size: objects are measured with their image's long side at this.
-        queries: The most objects that the model can find in one image.
+        queries: The model's object queries, which limit the detections in one image.
         classes: Keep, drop, merge or rename classes: car,van or van=car,* or a file.
         bands: The bands to take from multi-band TIFFs, counted from 1, such as 4,3,2.
         weights: Count the images that these weights trained on.

@@ -40,16 +40,16 @@ def run(
             By default mcg, or the model of --init.
         backbone: timm/NAME, to use that feature extractor with its pretrained weights.
         size: The input size, N or HxW. By default it is chosen from the objects and the device.
-        batch: Images in a step, over all ranks. By default up to 16 for each GPU, or 4 on a CPU.
-        epochs: The run's length. 300 by default.
+        batch: The global batch size, over all ranks. By default up to 16 a GPU, or 4 on a CPU.
+        epochs: The run's length in epochs. 300 by default.
         steps: The run's length in steps instead.
-        minutes: The run's length in time instead. The schedule fits it.
+        minutes: The run's length in time instead. The learning rate schedule fits it.
         patience: Stop early once this many epochs have brought no better AP.
-        seed: Decides the first weights, the order of the images and their augmentation.
+        seed: Sets the initial weights, the order of the images and their augmentation.
         init: Weights to start from: a run, a weights file, a transformers RT-DETR or a Hub name.
             A run also gives its size and queries.
-        freeze: Parts that keep their first weights, such as backbone and encoder.
-        queries: The most objects that the model finds in one pass. Chosen along with the size.
+        freeze: Parts that keep their initial weights, such as backbone and encoder.
+        queries: The number of object queries. By default it is chosen along with the size.
         native: Train on crops at the images' own resolution, and predict in tiles.
         classes: Keep, drop, merge or rename classes: car,van or van=car,* or a file.
         bands: The bands to take from multi-band TIFFs, counted from 1, such as 4,3,2.

@@ -29,7 +29,7 @@ class Targets(NamedTuple):
     """Objects in random order, padded to a power of two so that few shapes occur."""
 
     labels: Tensor  # (B, T)
-    cxcywh: Tensor  # (B, T, 4), as shares of the input
+    cxcywh: Tensor  # (B, T, 4), as fractions of the input
     counts: Tensor  # (B,)
     noise: Tensor  # (B, denoising slots, 6), uniform in 0..1
     ignored: Tensor  # (B, MOST_IGNORED, 4) xyxy fractions: unlabelled regions, padded with zeros

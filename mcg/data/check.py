@@ -16,7 +16,7 @@ from mcg.runtime.parallel import parallel_map
 T = TypeVar("T")
 
 MOST_FAULTS = 100  # so many have one cause, which the first of them shows
-_SYSTEMATIC = 10  # faulty files for each sound one, from which the fault is in no single file
+_SYSTEMATIC = 10  # faulty files for each valid one, from which the fault is in no single file
 _PARTICULARS = re.compile(r"^.*?: |'.*?'|\S*/\S*|-?\d[\d.e+-]*")
 
 
@@ -25,12 +25,12 @@ class Faults:
 
     def __init__(self, hint: str = "") -> None:
         self.messages: set[str] = set()
-        self.hint, self.sound = hint, 0
+        self.hint, self.valid = hint, 0
 
     def read(
         self, split: Split, positions: Sequence[int], work: Callable[[Sample], T], found: Problems
     ) -> Iterator[T]:
-        """Yield what `work` makes of each sound sample. Its labels' problems go into `found`."""
+        """Yield what `work` makes of each valid sample. Its labels' problems go into `found`."""
         if split.sequential:  # a shard or a server fails for all its samples
             yield from parallel_map(work, split.select(positions, found))
             return
@@ -52,7 +52,7 @@ class Faults:
                     self.stop_if_any()
             else:
                 found.update(outcome[1])
-                self.sound += outcome[2]
+                self.valid += outcome[2]
                 yield outcome[0]
 
     def stop_if_any(self) -> None:
@@ -60,9 +60,9 @@ class Faults:
         more = " or more" if len(lines) == MOST_FAULTS else ""
         causes = {_PARTICULARS.sub("", line) for line in lines}
         alike = len(causes) == 1 and "cannot be decoded" not in lines[0]
-        if alike and len(lines) > max(3, _SYSTEMATIC * self.sound):
-            count = f"{len(lines)}{more} files fail alike"
-            lines = [f"{count}, so they are in a form that is not read. The first:", lines[0]]
+        if alike and len(lines) > max(3, _SYSTEMATIC * self.valid):
+            count = f"{len(lines)}{more} files fail in the same way"
+            lines = [f"{count}, so their format is not supported. The first:", lines[0]]
         elif len(lines) > 1:
             lines.insert(0, f"{len(lines)}{more} files need fixing:")
         if lines:

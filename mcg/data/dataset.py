@@ -1,4 +1,4 @@
-"""Opening a data set without being told its format."""
+"""Opening a data set and detecting its format."""
 
 import copy
 import hashlib

@@ -1,4 +1,4 @@
-"""Knowing an image again wherever it went, so that no model is scored on what it trained on."""
+"""Recognising an image by its content, so that no model is scored on what it trained on."""
 
 import base64
 import hashlib
@@ -21,7 +21,7 @@ _METADATA = re.compile(rb"\xff[\xe0-\xef\xfe]")  # a JPEG's APP and comment segm
 
 
 class History(NamedTuple):
-    """The fingerprints of the images that a model and its ancestors have met."""
+    """The fingerprints of the images that a model and its ancestors have seen."""
 
     trained: NDArray[np.uint64] = np.zeros(0, np.uint64)
     held_out: NDArray[np.uint64] = np.zeros(0, np.uint64)

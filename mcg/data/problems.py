@@ -1,4 +1,4 @@
-"""What was odd in a split's labels, and what became of it. Nothing is left out uncounted."""
+"""Problems in a split's labels, and how each was handled. All that is skipped is counted."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,17 +12,17 @@ EXAMPLES = 3
 
 
 class Problem(Enum):
-    EMPTY_BOX = "boxes with no width or height, left out"
-    OUTSIDE_BOX = "boxes wholly outside their image, left out"
+    EMPTY_BOX = "boxes with no width or height, skipped"
+    OUTSIDE_BOX = "boxes wholly outside their image, skipped"
     PARTLY_OUTSIDE_BOX = "boxes partly outside their image, kept"
     DUPLICATE_BOX = "repeats of a box and its class, kept"
     OTHERS_BOX = "boxes of VisDrone's category 11 (others), neither trained on nor scored"
     FLAGGED_BOX = "boxes marked as difficult or to be ignored, kept as ignored regions"
     ROTATED_BOX = "rotated boxes, kept as the upright boxes around them"
-    ORPHAN_BOX = "boxes of an image that the file does not list, left out"
-    MISSING_IMAGE = "labelled or listed images that are missing, left out"
+    ORPHAN_BOX = "boxes of an image that the file does not list, skipped"
+    MISSING_IMAGE = "labelled or listed images that are missing, skipped"
     LABELS_ONLY = "images known by their labels alone, good for scoring results only"
-    UNLABELLED_IMAGE = "images without labels, left out"
+    UNLABELLED_IMAGE = "images without labels, skipped"
     BACKGROUND_IMAGE = "images without a label file, kept as background"
     TRAINING_IMAGE = "images that are in train too, not scored"
     KNOWN_IMAGE = "images that the weights trained on, not scored"
@@ -30,7 +30,7 @@ class Problem(Enum):
 
 
 class Problems:
-    """A count of each kind, with the first few places where it was met."""
+    """A count of each kind, with the first few places where it occurred."""
 
     def __init__(self) -> None:
         self.counts: Counter[Problem] = Counter()

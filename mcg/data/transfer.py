@@ -127,7 +127,7 @@ def is_http(url: str) -> bool:
 
 
 def attempt(url: str, request: Callable[[], T]) -> T:
-    """Makes a request to `url`, again and again while its failure may pass."""
+    """Makes a request to `url`, and retries while the failure may be temporary."""
     try:
         return _retrying(ATTEMPTS, FIRST_PAUSE)(request)
     except UserError:

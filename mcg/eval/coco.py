@@ -1,8 +1,8 @@
-"""The `coco` protocol: the twelve numbers of pycocotools."""
+"""The `coco` protocol: the twelve metrics of pycocotools."""
 
 import numpy as np
 
-from mcg.eval.curves import RECALL_POINTS, Figures, at_recall_points, envelope, precision_metrics
+from mcg.eval.curves import RECALL_POINTS, Metrics, at_recall_points, envelope, precision_metrics
 from mcg.eval.matching import IOU_THRESHOLDS, Pairs, match, took
 from mcg.eval.tables import Floats, Found, Ints, Objects, rank_in_group
 
@@ -10,7 +10,7 @@ AREAS = ((0, 1e10), (0, 32**2), (32**2, 96**2), (96**2, 1e10))  # all, small, me
 CAPS = (1, 10, 100)  # detections of one class in one image
 
 
-def evaluate(found: Found, objects: Objects, pairs: Pairs, rankings: list[Ints]) -> Figures:
+def evaluate(found: Found, objects: Objects, pairs: Pairs, rankings: list[Ints]) -> Metrics:
     shape = (len(AREAS), len(rankings), len(IOU_THRESHOLDS))
     precision = np.full((*shape, len(RECALL_POINTS)), np.nan)
     recall = np.full((*shape, len(CAPS)), np.nan)
@@ -35,7 +35,7 @@ def evaluate(found: Found, objects: Objects, pairs: Pairs, rankings: list[Ints])
     return summarise(precision, recall)
 
 
-def summarise(precision: Floats, recall: Floats) -> Figures:
+def summarise(precision: Floats, recall: Floats) -> Metrics:
     """Both are (areas, classes, IoU thresholds, ...), by recall point and by cap."""
     ap, ar = precision.mean(3), recall.mean(2)
     by_class = {
@@ -44,4 +44,4 @@ def summarise(precision: Floats, recall: Floats) -> Figures:
         **{f"AR{cap}": ar[0, :, i] for i, cap in enumerate(CAPS)},
         **dict(zip(("ARs", "ARm", "ARl"), ar[1:, :, -1], strict=True)),
     }
-    return Figures(by_class, np.ones(ap.shape[1]), precision[0, :, 0])
+    return Metrics(by_class, np.ones(ap.shape[1]), precision[0, :, 0])

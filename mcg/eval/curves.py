@@ -12,11 +12,11 @@ RECALL_POINTS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
-class Figures:
-    """What a protocol yields, as fractions. NaN marks a figure that has no object to measure."""
+class Metrics:
+    """What a protocol yields, as fractions. NaN marks a metric that has no object to measure."""
 
     by_class: dict[str, Floats]  # metric to (classes,)
-    weights: Floats  # (classes,) each class's share in the means
+    weights: Floats  # (classes,) each class's weight in the means
     precision50: Floats  # (classes, 101) at IoU 0.5 and `RECALL_POINTS`
 
     def mean(self, metric: str) -> float:

@@ -1,4 +1,4 @@
-"""The `coco` protocol as pycocotools itself computes it, for those who want its word."""
+"""The `coco` protocol as pycocotools itself computes it, as a reference."""
 
 import io
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mcg.eval.coco import summarise
-from mcg.eval.curves import Figures
+from mcg.eval.curves import Metrics
 from mcg.eval.tables import Boxes, Found, Objects
 
 
-def evaluate(found: Found, objects: Objects, image_keys: Sequence[Any], classes: int) -> Figures:
+def evaluate(found: Found, objects: Objects, image_keys: Sequence[Any], classes: int) -> Metrics:
     image_ids = np.argsort(np.argsort(np.array(image_keys), kind="stable"))
 
     def index(boxes: Boxes, **extra: Any) -> COCO:

@@ -34,11 +34,11 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """Figures are in percent. One with nothing to measure is NaN here and null in JSON."""
+    """Metrics are in percent. One with nothing to measure is NaN here and null in JSON."""
 
     protocol: Protocol
     images: int
-    metrics: dict[str, float]  # the protocol's numbers
+    metrics: dict[str, float]  # the protocol's
     rates: dict[str, float]  # precision, recall and F1 of all boxes at the threshold
     per_class: list[ClassScores]  # in the order of the data set's classes
     precision50: Floats  # (classes, 101) precision over recall at IoU 0.5, as fractions
@@ -120,11 +120,11 @@ def score(
     if engine == "pycocotools":
         from mcg.eval import reference
 
-        figures = reference.evaluate(found, objects, image_keys, len(classes))
+        outcome = reference.evaluate(found, objects, image_keys, len(classes))
     else:
         evaluate = {"coco": coco.evaluate, "visdrone": visdrone.evaluate}[protocol]
         ranked = rankings(found, image_keys, len(classes))
-        figures = evaluate(found, objects, pairs.of_one_class(found, objects), ranked)
+        outcome = evaluate(found, objects, pairs.of_one_class(found, objects), ranked)
     diagnosis = diagnose(found, objects, pairs, len(classes), threshold)
 
     per_class = [
@@ -132,13 +132,13 @@ def score(
             name,
             classes.ids[k],
             int(diagnosis.counts[k, 2]),
-            _percent({metric: v[k] for metric, v in figures.by_class.items()} | diagnosis.rates(k)),
+            _percent({metric: v[k] for metric, v in outcome.by_class.items()} | diagnosis.rates(k)),
         )
         for k, name in enumerate(classes.names)
     ]
-    metrics = _percent({metric: figures.mean(metric) for metric in figures.by_class})
+    metrics = _percent({metric: outcome.mean(metric) for metric in outcome.by_class})
     rates = _percent(diagnosis.rates())
-    return Scores(protocol, len(samples), metrics, rates, per_class, figures.precision50, diagnosis)
+    return Scores(protocol, len(samples), metrics, rates, per_class, outcome.precision50, diagnosis)
 
 
 def _skipping(sample: Sample, protocol: Protocol, detected: Ints) -> Sample:
@@ -170,5 +170,5 @@ def _percent(fractions: dict[str, float]) -> dict[str, float]:
     return {name: 100 * float(value) for name, value in fractions.items()}
 
 
-def _nullable(figures: dict[str, float]) -> dict[str, float | None]:
-    return {name: None if math.isnan(value) else value for name, value in figures.items()}
+def _nullable(metrics: dict[str, float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(value) else value for name, value in metrics.items()}

@@ -15,7 +15,7 @@ from mcg.eval.score import Scores
 
 @dataclass(frozen=True)
 class Setting:
-    """What a figure must name besides its protocol, or it compares with no other."""
+    """What a score must state besides its protocol, to be comparable with another."""
 
     detector: str  # the weights or results
     data: str
@@ -104,7 +104,7 @@ def class_table(scores: Scores) -> Table:
         "By class",
         f"Precision, recall and F1 are at IoU 0.5 and confidence {scores.threshold:.3g}{tuned}.",
         ["class", "objects", *columns],
-        [[name, f"{n:,}", *(percent(figures[c]) for c in columns)] for name, n, figures in rows],
+        [[name, f"{n:,}", *(percent(values[c]) for c in columns)] for name, n, values in rows],
     )
 
 
@@ -122,7 +122,7 @@ def print_tables(caption: str, tables: Sequence[Table]) -> None:
 
 
 def tables_text(caption: str, tables: Sequence[Table]) -> str:
-    # Markup is off because cells hold users' names. No width, so that no figure is cut short.
+    # Markup is off because cells hold users' names. No width, so that no number is cut short.
     text = StringIO()
     console = Console(
         file=text,

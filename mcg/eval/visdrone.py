@@ -1,11 +1,11 @@
-"""The `visdrone` protocol: the seven numbers of the challenge's toolkit."""
+"""The `visdrone` protocol: the seven metrics of the challenge's toolkit."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from mcg.data.sample import Sample
-from mcg.eval.curves import RECALL_POINTS, Figures, at_recall_points, envelope, precision_metrics
+from mcg.eval.curves import RECALL_POINTS, Metrics, at_recall_points, envelope, precision_metrics
 from mcg.eval.matching import IOU_THRESHOLDS, Pairs, match, took
 from mcg.eval.tables import Boxes, Flags, Floats, Found, Ints, Objects, rank_in_group
 from mcg.geometry.boxes import xyxy_to_xywh
@@ -46,7 +46,7 @@ def _ignored_share(xywh: Floats, sample: Sample) -> Floats:
     return ((lengths[0] @ mask) * lengths[1]).sum(1) / (boxes[:, 2] * boxes[:, 3])
 
 
-def evaluate(found: Found, objects: Objects, pairs: Pairs, rankings: list[Ints]) -> Figures:
+def evaluate(found: Found, objects: Objects, pairs: Pairs, rankings: list[Ints]) -> Metrics:
     """Score the boxes that lie outside the ignored regions."""
     classes = len(rankings)
     ap = np.full((classes, len(IOU_THRESHOLDS)), np.nan)
@@ -74,4 +74,4 @@ def evaluate(found: Found, objects: Objects, pairs: Pairs, rankings: list[Ints])
     # A class weighs as much as the number of images that hold it.
     held = np.unique(objects.images * classes + objects.labels) % classes
     weights = np.bincount(held, minlength=classes).astype(np.float64)
-    return Figures(precision_metrics(ap) | recalls, weights, precision50)
+    return Metrics(precision_metrics(ap) | recalls, weights, precision50)

@@ -18,7 +18,7 @@ _NVJPEG_FAILED = Event()
 
 
 def decode_jpegs(files: Mapping[K, Path | bytes], device: torch.device) -> dict[K, Tensor]:
-    """Those that nvJPEG reads rightly, in one call, which lets it use the hardware decoders.
+    """Those that nvJPEG decodes correctly, in one call, which lets it use the hardware decoders.
 
     Each must be upright, and grey or RGB. The caller decodes the rest.
     """
@@ -26,7 +26,7 @@ def decode_jpegs(files: Mapping[K, Path | bytes], device: torch.device) -> dict[
     for key, file in files.items():
         with suppress(OSError):  # Pillow will say what is wrong
             content = bytearray(file.read_bytes() if isinstance(file, Path) else file)
-            if content.endswith(b"\xff\xd9"):  # nvJPEG pads a cut-off file without a word
+            if content.endswith(b"\xff\xd9"):  # nvJPEG pads a cut-off file silently
                 encoded[key] = torch.frombuffer(content, dtype=torch.uint8)
     if not encoded:
         return {}

@@ -162,7 +162,7 @@ def test_our_own_output_is_not_data(tmp_path, cli, inside):
         ("annotations.xml", "<annotations><version>1.1</version></annotations>", "CVAT"),
         ("export.json", '[{"annotations": [{"result": [{"type": "rectanglelabels"}]}]}]', "Studio"),
         ("boxes.csv", "filename,class,xmin,ymin,xmax,ymax", "CSV"),
-        ("labels/{}.txt", "0 48 32 10 10", "fail alike"),
+        ("labels/{}.txt", "0 48 32 10 10", "fail in the same way"),
     ],
 )
 def test_a_variant_that_is_not_read_is_named_once(tmp_path, cli, file, text, name):

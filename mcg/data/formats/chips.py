@@ -171,7 +171,7 @@ def _chip_side(scenes: list[_Scene]) -> int:
 
 
 def _labelled_area(scene: _Scene) -> "shapely.Geometry":
-    """Few people label a whole map, and the objects in the rest must not be taught as ground."""
+    """Few people label a whole map, and the objects in the rest must not become background."""
     corners = scene.xyxy[:, CORNERS].reshape(-1, 2)
     return shapely.convex_hull(shapely.linestrings(corners))
 

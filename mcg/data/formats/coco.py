@@ -210,7 +210,7 @@ def find(tree: Tree) -> FoundDataset | None:
             by_split = defaultdict(list, {UNNAMED: files})  # flights, one of them called a test
         else:
             for file in by_split.pop(UNNAMED):  # as a rule, what the others were cut from
-                notice(f"{file}: its name does not say which split it is; it is left out.")
+                notice(f"{file}: its name does not say which split it is; it is skipped.")
     for name, (file, *rivals) in by_split.items():
         if rivals:
             raise UserError(

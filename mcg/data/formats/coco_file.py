@@ -117,7 +117,9 @@ def boxes_of(batch: list[Annotation], place: Place) -> Boxes:
         values += one.bbox
         if one.bbox_mode is not None:
             if one.bbox_mode not in (0, 1):
-                raise UserError(f"{place(row)}: bbox_mode {one.bbox_mode} is not read. Use 0 or 1.")
+                raise UserError(
+                    f"{place(row)}: bbox_mode {one.bbox_mode} is not supported. Use 0 or 1."
+                )
             corners[row] = one.bbox_mode == 0
         odd = one.attributes or one.rotation or one.angle or one.theta
         if odd or one.ignore or one.ignored or one.difficult:

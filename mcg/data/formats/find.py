@@ -1,4 +1,4 @@
-"""Telling which layout a folder has, or naming one that is not read."""
+"""Detecting a folder's layout, or naming one that is not supported."""
 
 import re
 from pathlib import Path
@@ -32,7 +32,7 @@ _NOT_READ = {  # by suffix and name: how such a file begins
     (".csv", "CSV"): rb"(?i)\A[^\n]*\b(?:xmin|x_min|x1|bbox\w*)\b",
 }
 _SUFFIXES = (".txt", ".xml", ".json", ".csv")
-_WITNESSES = 8  # files of a kind that are looked at
+_SAMPLED_FILES = 8  # files of a kind that are looked at
 FORMATS = (
     "VisDrone (images/ and annotations/), COCO JSON, YOLO (data.yaml, or images/ and labels/), "
     "Pascal VOC XML, VisDrone-VID, MOT, or GeoTIFFs with GeoJSON or GeoPackage labels"
@@ -51,7 +51,7 @@ def find_labels(path: Path, rule: PixelRule) -> FoundDataset | None:
     found = found or rasters.find(path, rule)
     if found is None and unread:
         raise UserError(
-            f"{path}: its labels are in a format that is not read: {'; '.join(unread)}. Export or "
+            f"{path}: its labels are in an unsupported format: {'; '.join(unread)}. Export or "
             f"convert them as {FORMATS}."
         )
     return found
@@ -95,11 +95,11 @@ def _labels(tree: Tree, suffix: str) -> list[Path]:
         files = [file for file in files if is_inside(file, LABEL_FOLDERS)] or files
     if suffix == ".json" and any(_variant([one], suffix) is None for one in coco.label_files(tree)):
         return []
-    return [tree.root / file for file in files[:: 1 + len(files) // _WITNESSES]]
+    return [tree.root / file for file in files[:: 1 + len(files) // _SAMPLED_FILES]]
 
 
 def _variant(files: list[Path], suffix: str) -> str | None:
-    """The format that most of these files have, if it is one that is not read."""
+    """The format that most of these files have, if it is one that is not supported."""
     starts = [start for file in files if (start := beginning(file).strip())]
     for (kind, name), pattern in _NOT_READ.items():
         matches = (re.search(pattern, start, re.MULTILINE) for start in starts if kind == suffix)

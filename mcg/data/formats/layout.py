@@ -154,5 +154,5 @@ def labelled(parts: dict[str, Part]) -> dict[str, Part]:
     """Leave out splits with no labels at all, such as a challenge's test images."""
     for name, part in parts.items():
         if part.images and not part.labels:
-            notice(f"{name}: {len(part.images):,} images and no labels; the split is left out.")
+            notice(f"{name}: {len(part.images):,} images and no labels; the split is skipped.")
     return {name: part for name, part in parts.items() if part.labels}

@@ -18,7 +18,7 @@ from mcg.runtime.limits import MAX_CLASSES
 
 _ROUNDING = 1e-6  # of an edge, when centre and size are written with the usual six decimals
 _LARGEST_FRACTION = 2  # above 1 for boxes that overhang; beyond this they can only be pixels
-_WITNESSES = 50  # files of a split that show what its rows are like
+_SAMPLED_FILES = 50  # files of a split that show what its rows are like
 
 
 class _Vocabulary(Vocabulary):
@@ -48,7 +48,7 @@ class _Vocabulary(Vocabulary):
     @cached_property
     def tracked(self) -> bool:
         """Whether rows end in a confidence and a track id. One row alone may be a polygon."""
-        files = [part.root / file for part in self.parts for file in part.labels[:_WITNESSES]]
+        files = [part.root / file for part in self.parts for file in part.labels[:_SAMPLED_FILES]]
         tables = [table for table in map(NumberRows, files) if len(table.widths)]
         widths = np.concatenate([table.widths for table in tables])
         ids = np.concatenate([_last_two(table).max(1) for table in tables])

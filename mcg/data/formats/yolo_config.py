@@ -50,7 +50,7 @@ class Config:
                 continue
             complaint = f"{self.file}: {key}: {', '.join(written)} is not there."
             if name.startswith("test") or "roboflow" in self.document:  # listed even when absent
-                notice(f"{complaint} The split is left out.")
+                notice(f"{complaint} The split is skipped.")
             else:
                 self.unfound[name] = f"{complaint} Give its path from {self.file.parent}."
         return parts

@@ -39,7 +39,7 @@ class _Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class Augmenter:
-    """All chance comes from `rng`, so an input depends on nothing but its seed and its group."""
+    """All randomness comes from `rng`, so an input depends only on its seed and its group."""
 
     group: Group
     rng: np.random.Generator

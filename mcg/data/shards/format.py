@@ -1,6 +1,6 @@
 """The shard format, as docs/data.md specifies it. Shards of every version must stay readable.
 
-Readers pass over keys that they do not know, so a new key needs no new version.
+Readers skip keys that they do not know, so a new key needs no new version.
 """
 
 import json

@@ -106,7 +106,7 @@ def _hold_out(split: Split, history: History) -> set[int]:
 
 
 def _read(split: Split) -> list[tuple[int, Sample]]:
-    """The sound samples with their fingerprints. Packing goes on to name the rest, and stops."""
+    """The valid samples with their fingerprints. Packing goes on to name the rest, and stops."""
 
     def light(sample: Sample) -> Sample:
         image = sample.image if isinstance(sample.image, Path) else b""

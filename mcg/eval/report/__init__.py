@@ -1,4 +1,4 @@
-"""Self-contained HTML pages, each beside its figures as JSON."""
+"""Self-contained HTML pages, each beside its metrics as JSON."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ from mcg.files import atomic_file
 __all__ = ["Setting", "comparison_json", "write_comparison", "write_report"]
 
 PAGE = "report.html"
-FIGURES = "scores.json"
+SCORES = "scores.json"
 PICTURES = 8
 CONFUSION_CLASSES = 30  # the most that a page can show legibly; the JSON holds them all
 CONFUSIONS = 5  # listed in words, from all classes
@@ -105,13 +105,13 @@ def _confusion(scores: Scores) -> dict[str, Any]:
         "names": [names[k] for k in shown],
         "left_out": len(names) - len(shown),
         "counts": counts,
-        "shares": (counts / in_rows[:, None]).round(2).tolist(),
+        "fractions": (counts / in_rows[:, None]).round(2).tolist(),
     }
 
 
-def _write(folder: Path, page: str, figures: dict[str, Any]) -> Path:
-    with atomic_file(folder / PAGE) as html, atomic_file(folder / FIGURES) as data:
+def _write(folder: Path, page: str, scores: dict[str, Any]) -> Path:
+    with atomic_file(folder / PAGE) as html, atomic_file(folder / SCORES) as data:
         # A file name need not be valid Unicode.
         html.write_text(page, encoding="utf-8", errors="replace")
-        data.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
+        data.write_text(json.dumps(scores, indent=2) + "\n", encoding="utf-8")
     return folder / PAGE

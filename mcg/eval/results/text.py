@@ -41,7 +41,7 @@ def read_text(folder: Path, files: list[str], samples: Sequence[Sample], partial
         )
     if strangers:
         notice(
-            f"{folder}: files that name no image of this split, left out: {len(strangers):,} "
+            f"{folder}: files that name no image of this split, skipped: {len(strangers):,} "
             f"(first: {strangers[0]})"
         )
 
