@@ -82,8 +82,9 @@ class _AsGpu(DispatchMode):
             with self:
                 return BODIES[op.name()](*args, **kwargs)
         with self:  # inside our ops, a composite arrives whole
-            if (parts := op.decompose(*args, **kwargs)) is not NotImplemented:
-                return parts
+            parts = op.decompose(*args, **kwargs) if op.namespace == "aten" else NotImplemented
+        if parts is not NotImplemented:
+            return parts
         if "cudnn_convolution" in name:
             result = torch.conv2d(args[0], args[1], None, *args[-4:])
         elif "bmm.dtype" in name:

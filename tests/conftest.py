@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from mcg.cli import main
 
@@ -12,6 +13,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        mark = item.get_closest_marker("gpu")
+        if mark and (count := mark.kwargs.get("count", 1)) > torch.cuda.device_count():
+            item.add_marker(pytest.mark.skip(reason=f"needs {count} GPU(s)"))
     timed = [item for item in items if "benchmarks" in item.path.parts]
     if config.getoption("--benchmark"):
         config.hook.pytest_deselected(items=[item for item in items if item not in timed])

@@ -5,12 +5,11 @@ import torch
 
 from mcg.ops.case import error
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
 
 
 def gpu(*row):
-    return pytest.param("cuda", *row, marks=needs_gpu)
+    return pytest.param("cuda", *row, marks=pytest.mark.gpu)
 
 
 def graphed(call, inputs):

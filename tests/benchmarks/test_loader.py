@@ -27,7 +27,6 @@ from mcg.train.distributed.world import World
 from mcg.train.feed import feed
 from mcg.train.recipe import load_recipe
 from tests.benchmarks.conftest import clock
-from tests.benchmarks.settings import needs_gpu
 from tests.data.server import serving
 
 LATE = 10**5  # a step at which mixing has its full strength
@@ -81,7 +80,7 @@ def images_per_second(split, recipe, world, workers, steps, first=LATE, untimed=
         return images / (clock() - began)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize(("workers", "floor"), [(1, 400), (12, 1000)])
 def test_images_per_second_on_a_gpu(benchmark, originals, recipe, workers, floor):
     """With one worker the GPU decodes and paints."""

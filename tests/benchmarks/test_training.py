@@ -15,9 +15,8 @@ from mcg.train.options import Options
 from mcg.train.recipe import load_recipe
 from mcg.train.validation import validate
 from tests.benchmarks.conftest import seconds
-from tests.benchmarks.settings import needs_gpu
 
-pytestmark = needs_gpu
+pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(scope="module")

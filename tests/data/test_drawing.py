@@ -18,7 +18,7 @@ from mcg.geometry.size import Size
 from mcg.images.decode import load_image
 from mcg.images.pixels import load_pixels
 
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 EVERYTHING = Augmentation(
     turn=0.3, flip_vertical=0.5, mosaic=0.7, mixup=0.5, copy_paste=0.5, ramp=(0, 0)
 )

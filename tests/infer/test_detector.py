@@ -20,8 +20,6 @@ from mcg.infer.runner import MOST_GRAPHS, Runner
 from mcg.model.weights import Weights
 from tests.infer.stand_in import assert_finds, exact_detector, painted
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 
 @pytest.fixture(scope="module")
 def detector(weights):
@@ -143,7 +141,7 @@ def test_the_gpus_way_of_reading_and_running_keeps_order_and_errors(monkeypatch,
     assert sorted(calls) == [7, 11, 12]  # of 16, 16 and 8 files
 
 
-@needs_gpu
+@pytest.mark.gpu
 @torch.no_grad()
 def test_graph_replays_equal_the_float32_reference_on_fresh_input(weights):
     runner, model = Detector.load(weights, device="cuda").runner, Weights.load(weights).model
@@ -155,7 +153,7 @@ def test_graph_replays_equal_the_float32_reference_on_fresh_input(weights):
     assert len(runner._graphs) == MOST_GRAPHS
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_a_graph_outlives_another_detectors(weights, photo):
     kept, dropped = (Detector.load(weights, device="cuda") for _ in range(2))
     dropped(photo)
@@ -166,7 +164,7 @@ def test_a_graph_outlives_another_detectors(weights, photo):
     assert_same(kept(photo), expected)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_the_gpu_decodes_as_the_cpu_does(weights, photo, tmp_path):
     photo.save(tmp_path / "photo.jpg", quality=95, subsampling=0)
     readers = [Detector.load(weights, device=device).read for device in ("cpu", "cuda")]
@@ -175,7 +173,7 @@ def test_the_gpu_decodes_as_the_cpu_does(weights, photo, tmp_path):
     assert (frames[0].pixels.float() - frames[1].pixels.cpu()).abs().mean() < 2
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_images_decoded_ahead_on_the_gpu_keep_their_own_pixels(weights, photo, tmp_path):
     files = [tmp_path / f"{i}.jpg" for i in range(200)]
     for i, file in enumerate(files):

@@ -8,11 +8,10 @@ from mcg.ops import native
 from mcg.ops.case import CPU_DTYPES, GPU_DTYPES, TOLERANCE, error
 
 SIMULATED = native.on_gpu(torch.empty(0))  # see simulator/
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 examples = settings(
     max_examples=15, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def _targets(device, dtypes, marks=()):
@@ -22,7 +21,7 @@ def _targets(device, dtypes, marks=()):
     ]
 
 
-_GPU = _targets("cuda", GPU_DTYPES, needs_gpu)
+_GPU = _targets("cuda", GPU_DTYPES, pytest.mark.gpu)
 _CPU = _targets("cpu", GPU_DTYPES if SIMULATED else CPU_DTYPES)
 on_gpu = pytest.mark.parametrize(("device", "dtype"), _GPU)
 

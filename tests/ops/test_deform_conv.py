@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from mcg import ops
 from mcg.ops import cases, deform_conv
 from mcg.ops.case import TOLERANCE, Case, error
-from tests.ops.harness import assert_agree, check, check_with_nan, everywhere, examples, needs_gpu
+from tests.ops.harness import assert_agree, check, check_with_nan, everywhere, examples
 
 SHAPES = {
     "batch 0": {"batch": 0},
@@ -154,7 +154,7 @@ def check_long_columns(device, dtype):
     assert_agree(actual, last_rows(deform_conv.deform_columns, -4)[1], dtype)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_over_two_billion_column_elements():
     if torch.cuda.mem_get_info()[0] < 8 * 2**30:
         pytest.skip("needs 8 GiB of free GPU memory")

@@ -214,7 +214,7 @@ def test_a_graph_replays_on_fresh_input(device, dtype, op, monkeypatch):
         assert_agree(actual, expected, dtype)
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.gpu(count=2)
 @every_op
 def test_a_gpu_that_is_not_the_current_one(op):
     check(EVERY_OP[op](), "cuda:1", torch.float32)

@@ -12,12 +12,15 @@ from mcg.runtime import torch_private
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch")
 def test_cublas_workspaces_can_be_cleared():
     assert hasattr(torch._C, "_cuda_clearCublasWorkspaces"), "torch has renamed or removed it"
-    if torch.cuda.is_available():
-        ones = torch.ones(64, 64, device="cuda")
-        ones @ ones
-        held = torch.cuda.memory_allocated()
-        torch_private.clear_cublas_workspaces()
-        assert torch.cuda.memory_allocated() < held, "it no longer frees the workspace"
+
+
+@pytest.mark.gpu
+def test_clearing_cublas_workspaces_frees_memory():
+    ones = torch.ones(64, 64, device="cuda")
+    ones @ ones
+    held = torch.cuda.memory_allocated()
+    torch_private.clear_cublas_workspaces()
+    assert torch.cuda.memory_allocated() < held, "it no longer frees the workspace"
 
 
 def ignore_sigterm(_worker):

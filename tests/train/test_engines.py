@@ -24,10 +24,6 @@ from tests.train.runs import needs_deepspeed
 STEPS_TAKEN = 3
 
 
-def needs_gpus(count):
-    return pytest.mark.skipif(torch.cuda.device_count() < count, reason=f"needs {count} GPU(s)")
-
-
 def tiny_recipe(name="fast", **changes):
     tiny = {"model": "mcg-nano", "size": "64", "queries": 20, "denoising": 8, "batch": 4}
     return load_recipe(name, **tiny | {"precision": "float32"} | changes)
@@ -80,8 +76,8 @@ def assert_same_update(got, expected, tolerance):
 
 DEVICES = [
     "cpu",
-    pytest.param("cuda:0", marks=needs_gpus(1), id="one GPU over gloo"),
-    pytest.param("cuda", marks=needs_gpus(2), id="two GPUs over NCCL"),
+    pytest.param("cuda:0", marks=pytest.mark.gpu, id="one GPU over gloo"),
+    pytest.param("cuda", marks=pytest.mark.gpu(count=2), id="two GPUs over NCCL"),
 ]
 
 
@@ -200,7 +196,7 @@ def replayed_and_eager_losses(shards):
     return losses
 
 
-@needs_gpus(1)
+@pytest.mark.gpu
 def test_ddp_on_nccl_replays_from_graphs(tiny_data):
     outcome = Job(1, replayed_and_eager_losses, tiny_data / "shards").wait().succeeded()
     ((replayed, eager),) = outcome.results
@@ -209,7 +205,7 @@ def test_ddp_on_nccl_replays_from_graphs(tiny_data):
 
 
 @pytest.mark.parametrize("engine", ["ddp", pytest.param("deepspeed", marks=needs_deepspeed)])
-@pytest.mark.parametrize("ranks", [pytest.param(n, marks=needs_gpus(n)) for n in (1, 2)])
+@pytest.mark.parametrize("ranks", [pytest.param(n, marks=pytest.mark.gpu(count=n)) for n in (1, 2)])
 def test_engines_train_and_resume_on_nccl(run, engine, ranks):
     """Long enough for ddp to replay its step from a graph, before and after the stop."""
     run.recipe = "fast"

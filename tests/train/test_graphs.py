@@ -80,7 +80,7 @@ def test_more_padding_changes_no_loss():
     torch.testing.assert_close(padded, tight, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_function_that_reads_back_runs_eagerly_and_others_are_still_captured():
     with join_world("cuda"):
         ones = torch.ones(4, device="cuda")

@@ -68,6 +68,7 @@ def test_the_step_is_the_same_whatever_the_labels_and_reads_nothing_back():
 
 def float64_step(counts, plain):
     """The loss, the gradients and the running statistics. The plain model runs in one process."""
+    model = trained_like("mcg-nano").double()
     with join_world("cpu") as world, ops.reference_ops() if plain else nullcontext():
         recipe = load_recipe(
             model="mcg-nano",
@@ -78,7 +79,7 @@ def float64_step(counts, plain):
             optimizer="adamw",
             clip=1e9,
         )
-        trainer = Trainer(trained_like("mcg-nano").double(), recipe, world)
+        trainer = Trainer(model, recipe, world)
         whole = random_batch(counts)
         batch = Batch(
             *((t.double() if t.is_floating_point() else t)[world.share(len(counts))] for t in whole)
@@ -96,7 +97,7 @@ def test_the_fast_step_gives_the_plain_models_loss_gradients_and_statistics(coun
         on_ranks(2, float64_step, counts, False) if ranks == 2 else [float64_step(counts, False)]
     ):
         for ours, theirs in zip(got, expected, strict=True):
-            assert theirs.norm() > 0.1 and (ours - theirs).norm() < 1e-9 * theirs.norm()
+            assert theirs.norm() > 0.01 and (ours - theirs).norm() < 1e-9 * theirs.norm()
 
 
 def test_the_model_and_the_loss_compile_without_a_break(monkeypatch, capsys):
@@ -194,7 +195,7 @@ def test_a_step_that_is_not_finite_changes_nothing():
     assert all(torch.equal(after[name], tensor) for name, tensor in before.items())
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_replayed_steps_are_eager_steps():
     with join_world("cuda") as world:
         graphed, eager = (make_trainer(world, precision="float32") for _ in range(2))

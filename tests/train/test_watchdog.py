@@ -143,7 +143,7 @@ with join_world("cuda"), watchdog.watching():
 """
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("ending", "then", "words"),
     [
