@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(shell find csrc -type f)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test benchmark lint format
+.PHONY: install demo test benchmark gpu-check lint format
 
 install: .venv/built
 
@@ -12,6 +12,9 @@ demo: .venv/built
 
 test: .venv/dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+gpu-check: .venv/dev
+	$(BIN)/python -m tests.gpu.check
 
 benchmark: .venv/dev
 	$(BIN)/pytest --benchmark

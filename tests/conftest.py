@@ -10,6 +10,7 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 def pytest_addoption(parser):
     parser.addoption("--benchmark", action="store_true", help="run the benchmarks, not the tests")
+    parser.addoption("--compile-only", action="store_true", help="only fill the compiler's cache")
 
 
 def pytest_collection_modifyitems(config, items):

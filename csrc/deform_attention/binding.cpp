@@ -50,8 +50,11 @@ void attend_backward(Tensor value, Shapes shapes, Tensor location, Tensor weight
 }  // namespace
 
 MCG_KERNELS(m) {
-  MCG_KERNEL(m, attend, "Tensor value, int[] shapes, Tensor location, Tensor weight, Tensor(a!) output");
-  MCG_KERNEL(m, attend_backward, "Tensor value, int[] shapes, Tensor location, Tensor weight, Tensor grad_output, Tensor(a!) grad_value, Tensor(b!) grad_location, Tensor(c!) grad_weight");
+  MCG_KERNEL(m, attend,
+             "Tensor value, int[] shapes, Tensor location, Tensor weight, Tensor(a!) output");
+  MCG_KERNEL(m, attend_backward,
+             "Tensor value, int[] shapes, Tensor location, Tensor weight, Tensor grad_output, "
+             "Tensor(a!) grad_value, Tensor(b!) grad_location, Tensor(c!) grad_weight");
 }
 
 }  // namespace mcg::deform_attention

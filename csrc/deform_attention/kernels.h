@@ -73,7 +73,8 @@ struct Attend {
       in.for_each_point<R>(item, [&](int64_t index, int64_t start, Level, const Bilinear<R>& at) {
         const R weight = in.weight.as<R>()[index];
         MCG_UNROLL for (int v = 0; v < kVectors; ++v) {
-          at.template sample<N>(in.value.as<T>() + start + c + v * N, in.stride(), weight, total[v]);
+          at.template sample<N>(in.value.as<T>() + start + c + v * N, in.stride(), weight,
+                                total[v]);
         }
       });
       T* row = output.as<T>() + in.row(item) * in.channels;
@@ -99,7 +100,9 @@ struct AttendBackward {
     using R = Real<T>;
     const T* grad = grad_output.as<T>() + in.row(item) * in.channels;
     in.for_each_point<R>(item, [&](int64_t index, int64_t start, Level map, const Bilinear<R>& at) {
-      const auto found = at.template backward<N>(in.value.as<T>() + start, in.stride(), grad, grad_value.as<R>() + start, in.channels, in.weight.as<R>()[index], team);
+      const auto found = at.template backward<N>(in.value.as<T>() + start, in.stride(), grad,
+                                                 grad_value.as<R>() + start, in.channels,
+                                                 in.weight.as<R>()[index], team);
       if (team.member != 0) return;
       grad_weight.as<R>()[index] = found.scale;
       grad_location.as<R>()[2 * index] = found.x * map.width;

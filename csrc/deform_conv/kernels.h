@@ -49,10 +49,13 @@ struct Sampling {
       if (!packed) return plain.as<R>()[plain_at];
       return load_one(packed.as<T>() + position * packed_width + at) + packed_bias.as<R>()[at];
     };
-    const R dy = number(2 * tap, offset, 2 * index), dx = number(2 * tap + 1, offset, 2 * index + 1);
+    const R dy = number(2 * tap, offset, 2 * index),
+            dx = number(2 * tap + 1, offset, 2 * index + 1);
     const R scale = number(2 * taps() + tap, mask, index);
-    return {index, int64_t{image} * y.input * x.input * channels + channel,
-            (position * taps() + tap) * channels + channel, int(part % slices),
+    return {index,
+            int64_t{image} * y.input * x.input * channels + channel,
+            (position * taps() + tap) * channels + channel,
+            int(part % slices),
             packed ? 1 / (1 + std::exp(-scale)) : scale,
             Bilinear<R>(y.tap_position(pixel / x.output, tap / x.kernel) + dy,
                         x.tap_position(pixel % x.output, tap % x.kernel) + dx, y.input, x.input)};
@@ -72,7 +75,8 @@ struct Gather {
     const auto point = in.point<T>(item, 1);
     for (int c = team.member * N, end = width(); c < end; c += team.size * N) {
       Vec<T, N> value = {};
-      point.bilinear.template sample<N>(in.input.as<T>() + point.map + c, in.channels, point.scale, value);
+      point.bilinear.template sample<N>(in.input.as<T>() + point.map + c, in.channels, point.scale,
+                                        value);
       store(columns.as<T>() + point.column + c, value);
     }
   }

@@ -165,8 +165,10 @@ void column_sums(Tensor matrix, Tensor sums) {
   Call call(matrix);
   const int rows = side(matrix, 0), channels = side(matrix, 1), runs = side(sums, 0);
   const bool narrow = sums.scalar_type() == matrix.scalar_type();
-  call.run(ColumnSums{rows, channels, runs, call.data(matrix, {rows, channels}), narrow ? call.data(sums, {runs, channels}) : call.real(sums, {runs, channels}),
-                      group_of(channels, 16 / int(matrix.element_size()), matrix), narrow});
+  call.run(
+      ColumnSums{rows, channels, runs, call.data(matrix, {rows, channels}),
+                 narrow ? call.data(sums, {runs, channels}) : call.real(sums, {runs, channels}),
+                 group_of(channels, 16 / int(matrix.element_size()), matrix), narrow});
 }
 
 void gate(Tensor sums, int64_t pixels, Tensors layers, Tensor pooled, Tensor hidden,

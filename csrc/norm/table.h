@@ -147,7 +147,8 @@ struct ColumnSums {
       sum_rows(block, first, lesser(length, rows - begin), channels, 0, totals);
       for (int i = block.member; i < N; i += block.size) {
         const int64_t at = int64_t{run} * channels + c + i;
-        narrow ? store_one(sums.as<T>() + at, totals[0][i]) : store_one(sums.as<Real<T>>() + at, totals[0][i]);
+        narrow ? store_one(sums.as<T>() + at, totals[0][i])
+               : store_one(sums.as<Real<T>>() + at, totals[0][i]);
       }
     }
   }

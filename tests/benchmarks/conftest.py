@@ -1,5 +1,7 @@
 """`race` times our code beside its peers, and fails when our lead drops below a floor."""
 
+import os
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 
@@ -7,6 +9,8 @@ import pytest
 import torch
 
 from mcg.allocator import keep_freed_memory
+from mcg.data.shards.pack import pack
+from tests.benchmarks.settings import kernel_profile
 
 SAMPLE_SECONDS = 0.02  # a faster call is repeated, so that one wait for the GPU counts for little
 RACE_SECONDS = 4
@@ -26,6 +30,15 @@ def seconds(call, repeats=1):
     return (clock() - start) / repeats
 
 
+@pytest.fixture(scope="session")
+def mini(request, tmp_path_factory):
+    """visdrone-mini's shards at 768 px and quality 75. MCG_SHARDS names some that are packed."""
+    if "MCG_SHARDS" in os.environ:
+        return Path(os.environ["MCG_SHARDS"])
+    source = request.getfixturevalue("real_data") / "visdrone-mini"
+    return pack(source, tmp_path_factory.mktemp("shards"), max_side=768, quality=75).path
+
+
 @pytest.fixture
 def race(benchmark, request):
     """race(ours, peers, floor) returns the best peer's median time over ours.
@@ -38,6 +51,8 @@ def race(benchmark, request):
     def run(ours, peers, floor):
         for call in (ours, *peers.values()):
             call()
+        if request.config.getoption("--compile-only"):
+            pytest.skip("compiled")
         first = {call: seconds(call) for call in (ours, *peers.values())}
         repeats = {call: max(1, int(SAMPLE_SECONDS / time)) for call, time in first.items()}
         turn = sum(first[call] * repeats[call] for call in first)
@@ -56,6 +71,8 @@ def race(benchmark, request):
         benchmark.extra_info.update(
             calls_per_round=repeats[ours], ours=own, peers=times, ratio=ratio, floor=floor
         )
+        if request.node.get_closest_marker("gpu"):
+            benchmark.extra_info["profile"] = kernel_profile(ours)
         row = request.node.name, own, best, times[best], ratio, floor
         request.config.stash.setdefault(RESULTS, []).append(row)
         assert ratio >= floor, f"{ratio:.2f}× the speed of {best}, under the floor of {floor}×"

@@ -1,7 +1,10 @@
 """The ways to run one piece of work: eager or compiled, graphed or not, in either layout."""
 
+import re
+
 import pytest
 import torch
+from torch.profiler import ProfilerActivity, profile
 
 from mcg.ops.case import error
 
@@ -36,3 +39,17 @@ def graphed(call, inputs):
         graph.replay()
 
     return replay
+
+
+def kernel_profile(call, most=12):
+    """One call's launches, and the kernels that take longest: name, launches and milliseconds."""
+    with profile(activities=[ProfilerActivity.CUDA]) as profiled:
+        call()
+        torch.cuda.synchronize()
+    kernels = [one for one in profiled.key_averages() if one.device_type.name == "CUDA"]
+    kernels.sort(key=lambda one: -one.device_time_total)
+    rows = [
+        (re.sub(r"void |at::native::", "", one.key)[:100], one.count, one.device_time_total / 1e3)
+        for one in kernels[:most]
+    ]
+    return {"launches": sum(one.count for one in kernels), "kernels": rows}

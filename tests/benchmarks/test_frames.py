@@ -36,8 +36,9 @@ def detector():
 
 
 @pytest.fixture(scope="module")
-def usual(real_data, detector):
-    split = open_dataset(real_data / "visdrone-mini").split("val")
+def usual(request, detector):
+    data = os.environ.get("MCG_SHARDS") or request.getfixturevalue("real_data") / "visdrone-mini"
+    split = open_dataset(data).split("val")
     samples = []
     for sample in split[:108]:  # three frames of 6 × 6
         xyxy = sample.xyxy * WIDTH / sample.width

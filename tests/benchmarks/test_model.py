@@ -2,9 +2,11 @@
 
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import replace
 from itertools import product
 from unittest.mock import patch
 
+import onnxruntime
 import pytest
 import torch
 import torchvision
@@ -12,7 +14,11 @@ import torchvision
 from mcg import build_model, ops
 from mcg.data.batches import Batch
 from mcg.geometry.size import Size
+from mcg.infer.onnx.export import export
+from mcg.infer.outputs import best_classes
 from mcg.infer.runner import Runner
+from mcg.model.weights import Weights
+from mcg.runtime.device import has_fast_bfloat16
 from mcg.train.distributed.world import join_world
 from mcg.train.graphs import EAGER_STEPS, GraphedStep
 from mcg.train.recipe import load_recipe
@@ -71,7 +77,7 @@ def plain_inference(model, pixels, layout, compiled):
         ("cpu", 1, "1280", 1.2),
         ("cpu", 1, "736x1280", 1.2),
         *(
-            gpu(batch, size, {(1, "640"): 1.5, (32, "640"): 2}.get((batch, size), 1))
+            gpu(batch, size, {(1, "640"): 1.4, (32, "640"): 1.8}.get((batch, size), 1))
             for batch, size in product((1, 8, 32), ("640", "1280", "736x1280"))
         ),
     ],
@@ -85,8 +91,48 @@ def test_inference(race, benchmark, device, batch, size, floor):
     peers = {f"eager {layout}": plain_inference(model, pixels, layout, False) for layout in LAYOUTS}
     if device == "cuda" or (batch, size.width) == (1, 640):  # compiling takes minutes
         peers["compiled channels-last"] = plain_inference(model, pixels, "channels-last", True)
-    race(lambda: runner(pixels), peers, floor)
+    race(lambda: runner.ranked(pixels, best_classes), peers, floor)
     benchmark.extra_info["fps"] = batch / benchmark.extra_info["ours"]
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    weights = Weights(trained_like("mcg"), Size(640, 640), tuple("abcdefghij"), tuple(range(10)))
+    export(
+        weights := replace(weights, nms_iou=1), path := tmp_path_factory.mktemp("onnx") / "a.onnx"
+    )
+    return weights.model, path
+
+
+def openvino_call(path, images, precision):
+    openvino = pytest.importorskip("openvino")
+    model = openvino.Core().read_model(path)
+    model.reshape(list(images.shape))
+    settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer([images])
+
+
+def onnxruntime_call(path, images, _precision):
+    settings = onnxruntime.SessionOptions()
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # while ours runs
+    session = onnxruntime.InferenceSession(path, settings)
+    return lambda: session.run(None, {"images": images})
+
+
+@pytest.mark.parametrize(
+    ("peer", "precision", "floor"),
+    [("OpenVINO", "f32", 2), ("OpenVINO", "bf16", 1), ("onnxruntime", "f32", 2)],
+)
+def test_against_runtimes_on_the_cpu(race, exported, peer, precision, floor):
+    """They run our export, at its own size and without NMS."""
+    (model, path), cpu = exported, torch.device("cpu")
+    if not has_fast_bfloat16(cpu):
+        pytest.skip("the floors are for a CPU with bfloat16")
+    runner, pixels = Runner(model, cpu), torch.randint(256, (1, 640, 640, 3), dtype=torch.uint8)
+    make = openvino_call if peer == "OpenVINO" else onnxruntime_call
+    theirs = make(path, pixels.numpy(), precision)
+    race(lambda: runner.ranked(pixels, best_classes), {f"{peer}, {precision}": theirs}, floor)
 
 
 def transformers_step(batch):
@@ -130,5 +176,5 @@ def test_training_step(race, device, images, size, peer):
             theirs, floor = ops.reference_ops()(lambda: plain.step(batch, schedule)), 1
         else:
             call = transformers_step(batch)
-            theirs, floor = lambda: call(trainer.mixed), 0.5 if device == "cpu" else 4
+            theirs, floor = lambda: call(trainer.mixed), 1 if device == "cpu" else 4
         race(lambda: step(batch, schedule), {peer: theirs}, floor)

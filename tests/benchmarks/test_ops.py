@@ -11,6 +11,7 @@ from torch import nn
 
 from mcg import ops
 from mcg.model.context_guided import ContextGuidedDown
+from mcg.model.folding.convolutions import FoldedContext
 from mcg.ops import cases
 from mcg.ops.case import Case
 from tests.benchmarks.settings import LAYOUTS, gpu, graphed
@@ -105,11 +106,18 @@ def test_deform_conv(race, device, batch, channels, side, layout, work, floor):
 
 @pytest.mark.parametrize(
     ("device", "batch", "work", "floor"),
-    [("cpu", 4, FORWARD, 1), ("cpu", 4, BOTH, 1), gpu(16, FORWARD, 3), gpu(16, BOTH, 3)],
+    [("cpu", 4, FORWARD, 1.25), ("cpu", 4, BOTH, 1.25), gpu(16, FORWARD, 1.6), gpu(16, BOTH, 1.5)],
 )
 def test_context_guided(race, device, batch, work, floor):
+    """For inference, ours is folded as it is in the model. A GPU's peer is best channels-last."""
     case = Case(ContextGuidedDown(128), {"x": torch.randn(batch, 128, 160, 160)})
-    race(ours(case, device, work), plain_settings(case, device, work), floor)
+    peers = plain_settings(case, device, work, LAYOUTS if device == "cpu" else ["channels-last"])
+    if work == FORWARD:
+        with torch.no_grad():
+            dtype = torch.float16 if device == "cuda" else torch.float32
+            folded = FoldedContext(case.op.to(device).eval(), dtype)
+        case = Case(folded.forward, case.inputs)
+    race(ours(case, device, work), peers, floor)
 
 
 @pytest.mark.parametrize(

@@ -96,11 +96,13 @@ void run_warp(int64_t first, bool backwards) {
       if (warp[i].state == Lane::kWaiting) release(warp, warp[i].mask, warp[i].gap);
     }
   }
-  for (int i = 0; i < kLanes; ++i) require(warp[i].state != Lane::kWaiting, "a masked lane never came");
+  for (int i = 0; i < kLanes; ++i)
+    require(warp[i].state != Lane::kWaiting, "a masked lane never came");
 }
 
 void run_block(int64_t first, int64_t count) {
-  for (int i = 0; i < block_threads; ++i) lanes[i].state = first + i < count ? Lane::kReady : Lane::kDone;
+  for (int i = 0; i < block_threads; ++i)
+    lanes[i].state = first + i < count ? Lane::kReady : Lane::kDone;
   // The order changes from block to block and from barrier to barrier.
   for (int turn = first / block_threads % 2;; ++turn) {
     for (int i = 0; i < block_threads; i += kLanes) {
@@ -117,7 +119,8 @@ void run_block(int64_t first, int64_t count) {
 
 }  // namespace
 
-void run_grid(const std::function<void(int64_t)>& thread, int64_t count, int threads, bool cooperative) {
+void run_grid(const std::function<void(int64_t)>& thread, int64_t count, int threads,
+              bool cooperative) {
   block_threads = threads;
   require(count > 0, "an empty grid");
   body = cooperative ? &thread : nullptr;
@@ -139,7 +142,8 @@ uint64_t exchange(unsigned mask, uint64_t value, int gap) {
   const int lane = index % kLanes;
   require(body, "Shape::kStream teams may not cooperate");
   require(mask >> lane & 1, "the mask lacks the calling lane");
-  require(gap == kLeast || (gap < kLanes && (mask >> (lane ^ gap) & 1)), "the mask lacks the lane that is read");
+  require(gap == kLeast || (gap < kLanes && (mask >> (lane ^ gap) & 1)),
+          "the mask lacks the lane that is read");
   current().state = Lane::kWaiting;
   current().mask = mask;
   current().gap = gap;

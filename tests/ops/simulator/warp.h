@@ -13,7 +13,8 @@ inline struct ThreadIndex {
 constexpr int kLeast = -1;  // as a gap: the least of the values, which are signed
 
 // Calls thread(index) for each index below `count`. Threads that never cooperate need no fibers.
-void run_grid(const std::function<void(int64_t)>& thread, int64_t count, int block_threads, bool cooperative);
+void run_grid(const std::function<void(int64_t)>& thread, int64_t count, int block_threads,
+              bool cooperative);
 
 // Waits for the whole block.
 void barrier();
