@@ -85,6 +85,7 @@ class _AsGpu(DispatchMode):
             parts = op.decompose(*args, **kwargs) if op.namespace == "aten" else NotImplemented
         if parts is not NotImplemented:
             return parts
+        result: Any
         if "cudnn_convolution" in name:
             result = torch.conv2d(args[0], args[1], None, *args[-4:])
         elif "bmm.dtype" in name:

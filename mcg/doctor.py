@@ -14,7 +14,7 @@ from mcg.ops.cases import EVERY_OP
 class Finding:
     subject: str
     detail: str
-    mend: str | None = None  # set when something is wrong
+    fix: str | None = None  # set when something is wrong
 
 
 def examine() -> Iterator[Finding]:
@@ -30,15 +30,15 @@ def examine() -> Iterator[Finding]:
         yield Finding("cuda", "torch finds no GPU, so no CUDA kernel was run")
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         device, problem = f"cuda:{index}", native.cuda_problem(index)
-        mend = problem and f"{device} runs the slower reference ops: {problem}"
-        yield Finding(device, torch.cuda.get_device_name(index), mend)
+        fix = problem and f"{device} runs the slower reference ops: {problem}"
+        yield Finding(device, torch.cuda.get_device_name(index), fix)
         if not problem:
             yield from check_ops(device, GPU_DTYPES)
 
 
 def check_ops(device: str, dtypes: tuple[torch.dtype, ...]) -> Iterator[Finding]:
     """For each op, the largest relative error in its output, gradients and statistics."""
-    mend = f"an op is wrong on {device}. To rebuild it, {native.REBUILD}"
+    fix = f"an op is wrong on {device}. To rebuild it, {native.REBUILD}"
     for name, make in EVERY_OP.items():
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -46,11 +46,11 @@ def check_ops(device: str, dtypes: tuple[torch.dtype, ...]) -> Iterator[Finding]
         try:
             errors = {dtype: _worst_error(case.to(device, dtype)) for dtype in dtypes}
         except RuntimeError as failure:
-            yield Finding(f"  {name}", str(failure).partition("\n")[0], mend)
+            yield Finding(f"  {name}", str(failure).partition("\n")[0], fix)
         else:
             listed = (f"{str(t).removeprefix('torch.')} {e:.0e}" for t, e in errors.items())
             agrees = all(errors[dtype] <= TOLERANCE[dtype] for dtype in dtypes)
-            yield Finding(f"  {name}", f"error: {', '.join(listed)}", None if agrees else mend)
+            yield Finding(f"  {name}", f"error: {', '.join(listed)}", None if agrees else fix)
 
 
 def _worst_error(case: Case) -> float:

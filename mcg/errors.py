@@ -2,4 +2,4 @@
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message names the file, the line and the mend."""
+    """A mistake that the user can fix. The message names the file, the line and the fix."""

@@ -27,5 +27,6 @@ def test_inference():
 def test_the_context_guided_block_moves_little_more_than_it_must():
     # The input and the joint map are two maps each. Down 3, stencil 3, reduce 3, pool 1, gate 2.
     assert 12 * MAP <= cost.context_block(training=False).bytes <= 1.3 * 12 * MAP
-    # Forward, those 12 and 6 for the norms. Backward, 19 for the norms, 4 for the stencil and 5 for each convolution.
+    # Forward, those 12 and 6 for the norms. Backward, 19 for the norms, 4 for the stencil and 5
+    # for each convolution.
     assert 45 * MAP <= cost.context_block(training=True).bytes <= 1.3 * 51 * MAP

@@ -10,10 +10,10 @@ def run() -> None:
 
     fixes = []
     for finding in examine():
-        verdict = "  FAILED" if finding.mend else ""
+        verdict = "  FAILED" if finding.fix else ""
         print(f"{finding.subject:24}{finding.detail}{verdict}", flush=True)
-        if finding.mend and finding.mend not in fixes:
-            fixes.append(finding.mend)
+        if finding.fix and finding.fix not in fixes:
+            fixes.append(finding.fix)
     if fixes:
         raise UserError(".\n".join(fixes) + ".")
     print("Every op agrees with its reference.")

@@ -49,5 +49,5 @@ class Plan:
             f"--{name}": getattr(self.video, name) != default
             for name, default in VideoOptions._field_defaults.items()
         }
-        if not videos and (option := next(filter(given.get, given), None)):
-            raise UserError(f"{option} needs a video or a stream.")
+        if not videos and (misplaced := next(filter(given.get, given), None)):
+            raise UserError(f"{misplaced} needs a video or a stream.")

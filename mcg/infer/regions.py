@@ -47,7 +47,7 @@ class Region:
         return self.name
 
     def refused(self, fix: str) -> UserError:
-        return UserError(f"--{self.kind} {self.given}: {fix}.")
+        return UserError(f"--{self.kind} {self.given!s}: {fix}.")
 
     def check(self, width: int, height: int) -> None:
         if (self.points.min(0) >= (width, height)).any() or (self.points.max(0) <= 0).any():
@@ -70,9 +70,8 @@ class Line(Region):
     def restart(self) -> None:
         """For another video, whose identities begin again."""
         self._crossed = dict.fromkeys(self.directions, 0)
-        self._line = supervision.LineZone(
-            *(supervision.Point(*end) for end in self.points.tolist())
-        )
+        start, end = (supervision.Point(*point) for point in self.points.tolist())
+        self._line = supervision.LineZone(start, end)
 
     @property
     def caption(self) -> str:

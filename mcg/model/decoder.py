@@ -132,7 +132,8 @@ class Decoder(nn.Module):
         def attend(layer: int, queries: Tensor, cxcywh: Tensor) -> Tensor:
             return self.layer(layer).cross_attention(queries, cxcywh, memory, shapes)
 
-        return self.decode(*self.selection(memory, shapes), attend, noisy)
+        tokens, selected = self.selection(memory, shapes)
+        return self.decode(tokens, selected, attend, noisy)
 
     def layer(self, number: int) -> DecoderLayer:
         layer = self.layers[number]

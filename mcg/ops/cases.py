@@ -86,9 +86,8 @@ class NormSilu(nn.Module):
     def __init__(self, channels: int, gated: bool) -> None:
         super().__init__()
         self.norm = _random_norm(channels)
-        self.squeeze, self.excite = (
-            (nn.Linear(channels, 8), nn.Linear(8, channels)) if gated else (None, None)
-        )
+        self.squeeze = nn.Linear(channels, 8) if gated else None
+        self.excite = nn.Linear(8, channels) if gated else None
 
     def forward(self, x: Tensor) -> Tensor:
         gate = (self.squeeze, self.excite) if self.squeeze and self.excite else None
@@ -307,7 +306,8 @@ WITH_GRADIENT: dict[str, Callable[[], Case]] = {
     "deformable_attention": attention,
     "sample_levels": levels,
 }
-EVERY_OP = WITH_GRADIENT | {
+EVERY_OP: dict[str, Callable[[], Case]] = {
+    **WITH_GRADIENT,
     "assign": assignment,
     "to_images": images,
     "epilogue": conv_epilogue,

@@ -58,12 +58,10 @@ def _empty_output(projected: Tensor, query: Tensor, bias: Tensor) -> Tensor:
 def _attend_backward(
     grad: Tensor, projected: Tensor, query: Tensor, bias: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grads, biases = (
-        _empty_gradients(grad, projected, query, bias)[:2],
-        bias.new_empty(query.shape[:2]),
-    )
+    grads = _empty_gradients(grad, projected, query, bias)[:2]
+    biases = bias.new_empty(query.shape[:2])
     kernels.window_attention_backward(projected, query, bias, grad.contiguous(), *grads, biases)
-    return *grads, column_sums(biases)
+    return grads[0], grads[1], column_sums(biases)
 
 
 @torch.library.register_fake(_attend_backward)

@@ -117,9 +117,10 @@ class Optimizer:
             squares = self.squares.whole[
                 part.start - self.matrices.stop : part.stop - self.matrices.stop
             ]
-            tensors = ([one.whole[part]] for one in (self.weights, self.gradients, self.momenta))
             adamw(
-                *tensors,
+                [self.weights.whole[part]],
+                [self.gradients.whole[part]],
+                [self.momenta.whole[part]],
                 [squares],
                 [],
                 [steps],

@@ -98,9 +98,7 @@ def test_inference(race, benchmark, device, batch, size, floor):
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     weights = Weights(trained_like("mcg"), Size(640, 640), tuple("abcdefghij"), tuple(range(10)))
-    export(
-        weights := replace(weights, nms_iou=1), path := tmp_path_factory.mktemp("onnx") / "a.onnx"
-    )
+    export(weights, path := tmp_path_factory.mktemp("onnx") / "model.onnx")
     return weights.model, path
 
 

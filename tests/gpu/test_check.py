@@ -25,7 +25,8 @@ def test_failures_and_time_limits_are_recorded_with_what_came_before(tmp_path):
     (file := tmp_path / "test_some.py").write_text(TESTS)
     arguments = str(file), "-m", "", "--rootdir", str(tmp_path)
     stages = [[Job("short", 60, (*arguments, "-k", "not stuck"))], [Job("long", 10, arguments)]]
-    assert not check(stages, {"commit": "abc"}, out := tmp_path / "out/record.json")
+    out = tmp_path / "out/record.json"
+    assert not check(stages, {"commit": "abc"}, out)
     record = json.loads(out.read_text())
     assert [job["status"] for job in record["jobs"].values()] == ["failed", "timed out"]
     for job in record["jobs"].values():

@@ -119,7 +119,7 @@ def test_other_files_are_refused_as_weights(tmp_path):
         ("pickle.pt", "not an mcg weights file"),
         ("checkpoint", "not an mcg weights file"),
         ("newer", "newer mcg"),
-        ("absent", "no weights here"),
+        ("absent", "no such file"),
     ]:
         with pytest.raises(UserError, match=f"{name}: .*{message}"):
             Weights.load(tmp_path / name)

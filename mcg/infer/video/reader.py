@@ -69,17 +69,15 @@ class VideoReader:
         # Not decoded by frame threads, which pass over damage near the end in silence.
         self._stream, self._format = stream, self._container.format.name
         self.length = stream.frames or None  # as the file states it, if it does
-        self.rate = Fraction(stream.guessed_rate or 30)
-        self.time_base = Fraction(stream.time_base or 1 / self.rate)
+        self.rate = _fraction(stream.guessed_rate or 30)
+        self.time_base = _fraction(stream.time_base or 1 / self.rate)
         self._count = 0  # of the frames so far
         self._reached = 0.0  # the latest time in any track, sound included
 
     @property
     def live(self) -> bool:
         """Whether frames come at their own pace, and with no known end."""
-        sized = (
-            self._container.size or 0
-        ) > 0 and self._format != "hls"  # a playlist has a size too
+        sized = (self._container.size or 0) > 0 and self._format != "hls"  # as a playlist is
         return isinstance(self.source, Stream) and not (self._container.duration or sized)
 
     def close(self) -> None:
@@ -87,7 +85,7 @@ class VideoReader:
 
     def __iter__(self) -> Iterator[Decoded]:
         usual = max(1, round(1 / (self.rate * self.time_base)))
-        aspect = Fraction(self._stream.sample_aspect_ratio or 1)
+        aspect = _fraction(self._stream.sample_aspect_ratio or 1)
         stated = (self._container.duration or 0) / av.time_base
         shift, ticks = None, -usual
         for picture in self._decoded():
@@ -134,7 +132,7 @@ class VideoReader:
                 if packet.pts is not None and packet.time_base:
                     end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
                     self._reached = max(self._reached, end)
-                if packet.stream.index == self._stream.index:
+                if packet.stream_index == self._stream.index:
                     yield packet
         except av.FFmpegError:  # in the container itself, or the connection
             self._note(True)
@@ -186,3 +184,8 @@ def _open(source: Path | Stream) -> av.container.InputContainer:
     if isinstance(source, Path):
         raise UserError(f"{source}: cannot be decoded ({cause}). Replace it.")
     raise UserError(f"{source}: cannot be opened ({cause}).")
+
+
+def _fraction(ratio: Any) -> Fraction:
+    """PyAV gives ratios as a type of its own in some versions."""
+    return Fraction(ratio.numerator, ratio.denominator)

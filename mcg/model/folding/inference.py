@@ -150,9 +150,9 @@ class Folder:
 
     def shortcut(self, plain: nn.Sequential) -> tuple[nn.Module, Tensor | None]:
         """Without its bias, which the block's last convolution adds for free."""
-        *pool, project = plain or [None]
-        if type(project) is not ConvNorm:
+        if not plain or type(project := plain[-1]) is not ConvNorm:
             return self(plain), None
+        pool = list(plain)[:-1]
         weight, bias = conv_with_norm(project.conv, project.norm)
         if self.gpu and [type(one) for one in pool] == [nn.AvgPool2d]:
             return FoldedConv(pooled_kernel(weight), None, self.dtype, stride=2), bias

@@ -53,7 +53,7 @@ def _scrambled(model: nn.Module) -> nn.Module:
     for parameter in copy.parameters():
         if not parameter.any():
             noise = torch.randn(parameter.shape, generator=random).to(parameter)
-            parameter += noise * (0.3 * parameter[0].numel() ** -0.5 if parameter.dim() else 0.3)
+            parameter.add_(noise, alpha=0.3 * parameter[0].numel() ** -0.5 if noise.dim() else 0.3)
     return copy
 
 

@@ -110,7 +110,7 @@ def _empty_table(
 def gradient_terms(sums: Tensor, table: Tensor, synced: bool) -> Tensor:
     """From (spans, 2, C) of the normalised map's gradient, alone and times (x - mean)."""
     everyone, terms = sums.sum(0) if synced else None, table.new_empty(TERM_ROWS, table.shape[1])
-    if synced:
+    if everyone is not None:
         dist.all_reduce(everyone)
     kernels.gradient_terms(sums, everyone, table, terms)
     return terms
