@@ -85,6 +85,9 @@ class _AsGpu(DispatchMode):
             parts = op.decompose(*args, **kwargs) if op.namespace == "aten" else NotImplemented
         if parts is not NotImplemented:
             return parts
+        if op is torch.ops.aten.convolution.default and args[2] is not None:
+            with self:  # after cuDNN's convolution, torch adds the bias in a pass of its own
+                return op(*args[:2], None, *args[3:]).add_(args[2][:, None, None])
         result: Any
         if "cudnn_convolution" in name:
             result = torch.conv2d(args[0], args[1], None, *args[-4:])

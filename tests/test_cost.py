@@ -21,7 +21,7 @@ def test_a_training_step():
 def test_inference():
     assert 100 < cost.inference(batch=1).launches <= 220
     batch = cost.inference(batch=32)
-    assert batch.launches <= 220 and 10e9 < batch.bytes <= 18.5e9
+    assert batch.launches <= 220 and 10e9 < batch.bytes <= 18.3e9
 
 
 def test_the_context_guided_block_moves_little_more_than_it_must():
