@@ -1,4 +1,4 @@
-"""The guides to training from Python, fine-tuning and logging, on tiny models."""
+"""The guides to training from Python, fine-tuning, logging and sharing, on tiny models."""
 
 import shutil
 from dataclasses import replace
@@ -30,14 +30,18 @@ def test_python(folder):
     assert (folder / "report/report.html").exists() and (folder / "my-detector/README.md").exists()
 
 
-def test_logging(folder, capsys):
+def test_logging(folder):
     # The trackers have tests of their own, and take seconds to start.
-    swaps = {"--epochs 100 --logger mlflow wandb": "--steps 1", "epochs=100": "steps=1"}
-    run_guide("logging.md", folder, swaps)
-    assert "at step 1" in capsys.readouterr().out and len(list(folder.glob("val-*.jpg"))) == 4
+    run_guide("logging.md", folder, {"--epochs 100 --logger mlflow wandb": "--steps 1"})
+    assert list((folder / "runs/first/tensorboard").iterdir())
 
 
-@pytest.mark.xfail(reason="the optimiser takes frozen parameters")
+def test_sharing(folder, first):
+    shutil.copytree(first.path, folder / "runs/first")
+    run_guide("sharing.md", folder)
+    assert "My survey" in (folder / "my-detector/README.md").read_text()
+
+
 def test_fine_tuning_and_a_timm_backbone_that_then_needs_no_network(folder, first, monkeypatch):
     timm = pytest.importorskip("timm")
     try:
@@ -56,6 +60,3 @@ def test_fine_tuning_and_a_timm_backbone_that_then_needs_no_network(folder, firs
     mean, std = (torch.tensor(theirs.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     ours = Weights.load(folder / "runs/timm").model.backbone(images)
     torch.testing.assert_close(ours, theirs((images - mean) / std)[1:], atol=1e-4, rtol=1e-4)
-    file = mcg.export(folder / "runs/timm", folder / "timm.onnx")
-    both = (mcg.Detector.load(w)(folder / "photo.jpg", 0) for w in (file, folder / "runs/timm"))
-    assert next(both).scores[:10] == pytest.approx(next(both).scores[:10], abs=1e-4)

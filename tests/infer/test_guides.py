@@ -32,6 +32,11 @@ def test_prediction(folder):
     assert sum(summary.totals.values()) == len(read_table(folder / "table/objects.csv")) > 0
 
 
+def test_scale(folder):
+    run_guide("scale.md", folder)
+    assert (folder / "found/a.txt").exists() and (folder / "quick/a.txt").exists()
+
+
 def test_maps_train_score_and_predict(folder, capsys):
     (folder / "site").mkdir()
     boxes, labels = write_mosaic(folder / "site/ortho.tif", 384, PARTS)
