@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(shell find csrc -type f)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test benchmark gpu-check lint format
+.PHONY: install demo docs test benchmark gpu-check lint format
 
 install: .venv/built
 
@@ -18,6 +18,9 @@ gpu-check: .venv/dev
 
 benchmark: .venv/dev
 	$(BIN)/pytest --benchmark
+
+docs: .venv/dev
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mcg.model.rtdetr import build_model
     from mcg.train.run import Run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Detections",
     "Detector",
