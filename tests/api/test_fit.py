@@ -48,7 +48,6 @@ def test_a_run_holds_its_weights_scores_and_history(first):
     assert "optimizer muon" in about["Recipe"] and "optimizer muon" in first.report.read_text()
 
 
-@pytest.mark.xfail(reason="the optimiser takes frozen parameters")
 def test_init_gives_its_model_size_and_queries_and_is_not_needed_to_resume(data, copy, tmp_path):
     settings = SMALL | {"init": copy.path, "steps": 2, "freeze": ["backbone", "encoder"]}
     assert not mcg.fit(data, tmp_path / "b", options=Options(stop_at=1), **settings).finished
@@ -60,7 +59,6 @@ def test_init_gives_its_model_size_and_queries_and_is_not_needed_to_resume(data,
     assert moved == {"neck", "decoder"}
 
 
-@pytest.mark.xfail(reason="the optimiser takes frozen parameters")
 def test_a_checkpoint_gives_its_backbone_and_encoder_to_our_neck(data, tmp_path):
     save_checkpoint(saved := tmp_path / "saved")
     settings = {"init": saved, "steps": 1, "size": 64, "freeze": ["backbone", "encoder"]}
