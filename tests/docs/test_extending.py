@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import mcg
+from mcg.errors import UserError
 from mcg.model.folding import fold
 from mcg.model.folding.check import every_token
 from mcg.model.weights import LAST, Weights
@@ -62,6 +63,8 @@ def test_a_loss_term_trains_resumes_folds_and_exports(folder, capsys):
     steps = [record for record in mcg.Run(folder / "runs/trial").history if "loss" in record]
     assert len(steps) == 4
     assert all(one["my_loss.centre"] > 0 and one["denoising_my_loss.centre"] > 0 for one in steps)
+    with pytest.raises(UserError, match=r"loss.weights was .*my_loss.centre"):
+        mcg.fit(folder / "DATA", folder / "runs/trial", steps=5, device="cpu")
     without = mcg.fit(folder / "DATA", folder / "without", steps=4, device="cpu")
     plain = Weights.load(without.path / LAST).model.state_dict()
     assert not all(map(torch.equal, state.values(), plain.values()))
