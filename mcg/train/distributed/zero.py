@@ -94,7 +94,8 @@ class ZeroEngine:
             key: tensor.view_as(self.parameters[key.rpartition("/")[0]]) if tensor.dim() else tensor
             for key, tensor in self.optimizer.state.items()
         }
-        shares = self.world.gather_on_leader({key: tensor.cpu() for key, tensor in mine.items()})
+        # Copies, since each view would be pickled with the whole flat buffer.
+        shares = self.world.gather_on_leader({k: t.to("cpu", copy=True) for k, t in mine.items()})
         return {key: tensor for share in shares for key, tensor in share.items()}
 
     @torch.no_grad()

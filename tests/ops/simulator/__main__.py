@@ -53,9 +53,18 @@ with TemporaryDirectory() as scratch:
     with patch.object(torch.ops, "load_library"):  # keeps the real libraries out
         from mcg.ops import native
 
+    # Only CUDA has these three.
     @torch.library.impl("aten::bmm.dtype", "CPU")
-    def wide_product(a, b, out_dtype):  # only CUDA has it
+    def wide_product(a, b, out_dtype):
         return a.to(out_dtype) @ b.to(out_dtype)
+
+    @torch.library.impl("aten::cudnn_convolution_relu", "CPU")
+    def convolution_relu(*arguments):
+        return torch.conv2d(*arguments).relu()
+
+    @torch.library.impl("aten::cudnn_convolution_add_relu", "CPU")
+    def convolution_add_relu(x, weight, residual, alpha, *rest):
+        return torch.conv2d(x, weight, *rest).add(residual, alpha=alpha).relu()
 
     native.LIBRARIES = {"simulated": library}
     # A fault ends the process, which must not take captured messages with it.
