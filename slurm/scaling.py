@@ -108,16 +108,16 @@ def time_steps(
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         for count in (EAGER_STEPS + 2 if world.device.type == "cuda" else 1, steps):
             started = time.monotonic()
-            figures = torch.stack([step(batch, schedule) for _ in range(count)]).cpu()
+            metrics = torch.stack([step(batch, schedule) for _ in range(count)]).cpu()
         seconds = world.largest((time.monotonic() - started) / steps)[0]
 
         # A crowded image on the last rank alone makes all capture a graph late. Then they go back.
         most = int(world.largest(batch.labels.shape[1])[0])
         crowded = pad_targets(batch, 2 * most) if world.rank == world.size - 1 else batch
         late = [step(one, schedule) for one in (crowded, batch, crowded)]
-        figures = torch.cat([figures, torch.stack(late).cpu()])
+        metrics = torch.cat([metrics, torch.stack(late).cpu()])
     total = flatten(trainer.model.parameters()).detach().double().abs().sum().item()
-    sums = world.gather(total if figures.isfinite().all() else None)
+    sums = world.gather(total if metrics.isfinite().all() else None)
     return seconds, None not in sums and len(set(sums)) == 1
 
 

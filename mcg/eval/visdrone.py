@@ -19,11 +19,11 @@ def outside_ignored_regions(boxes: Boxes, samples: Sequence[Sample]) -> Flags:
     for image, sample in enumerate(samples):
         if len(sample.ignored_xyxy):
             rows = boxes.rows_of(image)
-            keep[rows] = _ignored_share(boxes.xywh[rows], sample) < 0.5
+            keep[rows] = _ignored_fraction(boxes.xywh[rows], sample) < 0.5
     return keep
 
 
-def _ignored_share(xywh: Floats, sample: Sample) -> Floats:
+def _ignored_fraction(xywh: Floats, sample: Sample) -> Floats:
     """The toolkit's pixel count, with its rounding and its indices that start at 1.
 
     It paints a mask of the image's size. Cutting the image along the regions' edges instead gives

@@ -60,7 +60,7 @@ def predict(
         track: Follow objects through video, and count each once.
         lines: Lines whose crossings are counted, each `(x1, y1, x2, y2)` or `"name=x1,y1,x2,y2"`.
         zones: Areas whose objects are counted: two opposite corners or a polygon, written alike.
-        every: Take one frame of a video in so many.
+        every: Take every Nth frame of a video.
         start: Where to begin a video, in seconds or as `"1:30"`.
         end: Where to stop it.
         reconnect: The seconds for which a live stream that stopped is tried again.

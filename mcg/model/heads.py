@@ -1,6 +1,6 @@
 """The class and box heads, and what they predict.
 
-Inside the network a box is `cxcywh`: centre and size as shares of the image, always float32.
+Inside the network a box is `cxcywh`: centre and size as fractions of the image, always float32.
 """
 
 import math

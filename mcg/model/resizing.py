@@ -1,8 +1,8 @@
 """A trained model at another input size.
 
-The network states boxes as shares of its input, but judges them from pixels. At twice the size, a
-car of 20 px would get a box of 40. So the copy keeps its boxes' sides as shares of the size that it
-was trained at, and converts them wherever they meet the input.
+The network states boxes as fractions of its input, but judges them from pixels. At twice the size,
+a car of 20 px would get a box of 40. So the copy keeps its boxes' sides as fractions of the size
+that it was trained at, and converts them wherever they meet the input.
 """
 
 from copy import deepcopy

@@ -20,7 +20,7 @@ class Progress:
 
     step: int = 0
     seconds: float = 0.0
-    share: float = 0.0  # of the run
+    share: float = 0.0  # the fraction of the run that is done; checkpoints store this name
     validated_step: int = 0
     best_ap: float | None = None
     best_step: int = 0

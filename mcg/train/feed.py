@@ -35,7 +35,7 @@ def feed(
     world: World,
     workers: int | None,
     first_step: int,
-    share_at: Callable[[int], float],
+    fraction_at: Callable[[int], float],
     streamed: bool = True,
 ) -> Generator[Batch | UserError]:
     """Endless. A batch that cannot be read comes as its error, for the ranks to agree on.
@@ -59,7 +59,7 @@ def feed(
         with closing(_groups(split, order, grouping, mine, first_step)) as groups:
             try:
                 for step, samples in enumerate(waits.reading(groups), first_step):
-                    unmixed = share_at(step) >= 1 - recipe.augmentation.clean_tail
+                    unmixed = fraction_at(step) >= 1 - recipe.augmentation.clean_tail
                     first = step * batch
                     yield Request(range(first + mine.start, first + mine.stop), unmixed, samples)
             except UserError as error:

@@ -38,9 +38,9 @@ class GraphedStep:
         if self.eager_left:
             self.eager_left -= 1
             return self.step(batch, schedule)
-        figures = self.graphs[padded](*batch, schedule).clone()
+        metrics = self.graphs[padded](*batch, schedule).clone()
         self.world.watch_gpu()  # NCCL's own timeout does not cover a replay
-        return figures
+        return metrics
 
     def _capture(self, padded: int, inputs: list[Tensor]) -> None:
         def step(*tensors: Tensor) -> Tensor:

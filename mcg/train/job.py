@@ -126,9 +126,8 @@ def _start(
     torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
     sync_norm = {"auto": None, "on": True, "off": False}[options.sync_norm]
     zero = options.zero if options.engine == "deepspeed" else None
-    compile = options.compile
-    if compile is None:
-        compile = not options.eager and repays_compiling(recipe, len(split), progress.share, world)
+    repays = repays_compiling(recipe, len(split), progress.share, world)
+    compile = options.compile or (repays and not (options.no_compile or options.eager))
     trainer = Trainer(model, recipe, world, options.micro_batch, sync_norm, zero, compile)
     if state is not None:
         trainer.load_state_dict(state)

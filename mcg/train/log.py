@@ -88,8 +88,8 @@ class Log:
         self.bar.stop()
         self._tell_loggers(methodcaller("close", failure is not None))
 
-    def write(self, step: int, figures: dict[str, float]) -> None:
-        finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+    def write(self, step: int, metrics: dict[str, float]) -> None:
+        finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
         try:
             with self.path.open("a") as file:
                 file.write(json.dumps({"step": step, **finite}) + "\n")
@@ -115,13 +115,13 @@ class Log:
                 self.loggers.remove(logger)
                 notice(f"{type(logger).__name__} failed, and training goes on without it: {error}")
 
-    def show(self, step: int, share: float, seconds_left: float, figures: dict[str, float]) -> None:
+    def show(self, step: int, done: float, seconds_left: float, metrics: dict[str, float]) -> None:
         line = (
-            f"step {step}  epoch {figures['epoch']:.1f}  loss {figures['loss']:.2f}  "
-            f"{figures['images_per_second']:.1f} images/s  "
+            f"step {step}  epoch {metrics['epoch']:.1f}  loss {metrics['loss']:.2f}  "
+            f"{metrics['images_per_second']:.1f} images/s  "
             f"{timedelta(seconds=round(seconds_left))} left"
         )
-        self.bar.update(self.task, completed=share, description=line)
+        self.bar.update(self.task, completed=done, description=line)
         if not console.is_terminal and time.monotonic() - self.last_line > PLAIN_LINE_SECONDS:
             self.last_line = time.monotonic()
             notice(line)

@@ -46,8 +46,8 @@ class Loop:
         self.recipe, self.world = self.trainer.recipe, self.trainer.world
         self.split = self.dataset.split("train")
         self.meter = Meter(self.recipe, len(self.split), self.world, self.progress, self.log)
-        self.progress.share = self._share_at(self.progress.step)
-        self._validated_share = self._share_at(self.progress.validated_step)
+        self.progress.share = self._fraction_at(self.progress.step)
+        self._validated_fraction = self._fraction_at(self.progress.validated_step)
         self._saved_at, self._scoring = self.progress.seconds, 0.0
 
     def run(self) -> Scores | None:
@@ -60,7 +60,7 @@ class Loop:
             world,
             options.workers,
             first_step,
-            self._share_at,
+            self._fraction_at,
             progress.streamed,
         )
         with StopRequests() as requests, closing(batches):
@@ -73,7 +73,7 @@ class Loop:
                 progress.seconds, stop, failed = world.largest(
                     time.monotonic() - started, requests.pending(world.leader), bool(mistake)
                 )
-                progress.share = self._share_at(progress.step)
+                progress.share = self._fraction_at(progress.step)
                 if progress.step == 1 or progress.step % options.log_every == 0:
                     self.meter.flush()
                 if progress.share >= 1:
@@ -105,8 +105,8 @@ class Loop:
     def _stepper(self) -> Step:
         return self.trainer.step if self.options.eager else self.trainer.fastest_step()
 
-    def _share_at(self, step: int) -> float:
-        """The share of the run that lies before `step`. The clock knows only the present."""
+    def _fraction_at(self, step: int) -> float:
+        """The fraction of the run that lies before `step`. The clock knows only the present."""
         if total := self.recipe.total_steps(len(self.split)):
             return step / total
         assert self.recipe.minutes is not None
@@ -114,13 +114,13 @@ class Loop:
 
     def _schedule(self) -> Tensor:
         recipe, step, device = self.recipe, self.progress.step, self.world.device
-        values = recipe.rate_at(step, self.progress.share), recipe.average_weight_at(step)
+        values = recipe.rate_at(step, self.progress.share), recipe.ema_weight_at(step)
         return torch.tensor(values, pin_memory=device.type == "cuda").to(device, non_blocking=True)
 
     def _validation_due(self) -> bool:
         progress, parts = self.progress, self.options.validations
         images_since = (progress.step - progress.validated_step) * self.recipe.batch
-        new_part = int(self._validated_share * parts) < int(progress.share * parts)
+        new_part = int(self._validated_fraction * parts) < int(progress.share * parts)
         affordable = not self.recipe.minutes or self._scoring <= MOST_SCORING * progress.seconds
         wanted = (new_part and affordable) or self._out_of_patience()
         return wanted and images_since >= len(self.split)
@@ -148,7 +148,7 @@ class Loop:
 
     def _validate(self) -> Scores:
         progress, classes = self.progress, self.dataset.classes
-        weights = Weights(self.trainer.average, self.recipe.input_size, classes.names, classes.ids)
+        weights = Weights(self.trainer.ema, self.recipe.input_size, classes.names, classes.ids)
         with self.world.together():
             weights = replace(weights, **self._shown)
         weights = replace(
@@ -165,7 +165,7 @@ class Loop:
                 replace(weights, threshold=scores.threshold).save(self.folder.path / name)
 
         self.world.on_leader(write)
-        progress.validated_step, self._validated_share = progress.step, progress.share
+        progress.validated_step, self._validated_fraction = progress.step, progress.share
         if best:
             progress.best_ap, progress.best_step = ap if math.isfinite(ap) else None, progress.step
         with self.world.together():

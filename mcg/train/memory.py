@@ -4,16 +4,18 @@ import os
 from copy import deepcopy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mcg.geometry.size import Size
+from mcg.model.folding import fold_for_training
 from mcg.model.rtdetr import RTDETR
+from mcg.ops import native
 from mcg.runtime.torch_private import shapes_only
 
 ALWAYS_FITS = 2**19  # pixels in a pass
 USABLE = 0.8  # of the device's memory
-PEAK_OVER_SAVED = 1.35  # for gradients, scratch and denoising; 1.23 was measured on the CPU
-COPIES_OF_WEIGHTS = 8  # with their average, gradients, optimiser state and its scratch
+PEAK_OVER_SAVED = 1.35  # for gradients, scratch and denoising
+COPIES_OF_WEIGHTS = 8  # with their EMA, gradients, optimiser state and its scratch
 
 
 def images_that_fit(model: RTDETR, size: Size, wanted: int, mixed: bool, memory: int) -> int:
@@ -33,7 +35,7 @@ def device_memory(device: torch.device) -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks
 
 
-def saved_bytes(model: RTDETR, size: Size, mixed: bool) -> float:
+def saved_bytes(model: nn.Module, size: Size, mixed: bool) -> float:
     """What one image's forward pass keeps for the backward pass, found without computing it."""
     storages: dict[int, torch.UntypedStorage] = {}
 
@@ -42,7 +44,10 @@ def saved_bytes(model: RTDETR, size: Size, mixed: bool) -> float:
         return tensor
 
     images, model = 16, deepcopy(model).cpu().train()  # so many that the weights count for little
+    with native.as_on_gpu():  # which folds without a trial run
+        model = fold_for_training(model)[0]
     with (
+        native.as_on_gpu(),
         shapes_only(),
         torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
         torch.autocast("cpu", torch.bfloat16, enabled=mixed),

@@ -1,4 +1,4 @@
-"""Turns the steps' figures into log lines: the one place where they are read from the device."""
+"""Turns the steps' metrics into log lines: the one place where they are read from the device."""
 
 import time
 from dataclasses import dataclass
@@ -29,8 +29,8 @@ class Meter:
         self._rows: list[Tensor] = []
         self._flushed_at, self._skipped = time.monotonic(), 0
 
-    def add(self, figures: Tensor) -> None:
-        self._rows.append(figures)
+    def add(self, metrics: Tensor) -> None:
+        self._rows.append(metrics)
 
     def flush(self) -> None:
         if not self._rows:
@@ -48,7 +48,7 @@ class Meter:
         progress, means = self.progress, rows[finite].mean(0).tolist()
         step_seconds = (time.monotonic() - self._flushed_at) / len(rows)
         self._flushed_at = time.monotonic()
-        figures = {
+        metrics = {
             "epoch": progress.step * self.recipe.batch / self.images,
             "loss": sum(means[:-1]),
             **dict(zip((*self._terms, "gradient_norm"), means, strict=True)),
@@ -57,14 +57,14 @@ class Meter:
             "images_per_second": self.recipe.batch / step_seconds,
             "seconds": progress.seconds,
         }
-        self.write(figures)
+        self.write(metrics)
         if self.log is not None:
             total = self.recipe.total_steps(self.images)
             by_clock = 60 * (self.recipe.minutes or 0) - progress.seconds
             seconds_left = max(0, (total - progress.step) * step_seconds if total else by_clock)
-            self.log.show(progress.step, progress.share, seconds_left, figures)
+            self.log.show(progress.step, progress.share, seconds_left, metrics)
 
-    def write(self, figures: dict[str, float]) -> None:
+    def write(self, metrics: dict[str, float]) -> None:
         with self.world.together():
             if self.log is not None:
-                self.log.write(self.progress.step, figures)
+                self.log.write(self.progress.step, metrics)

@@ -11,6 +11,7 @@ from mcg.loss.criterion import Criterion, Divisors
 from mcg.loss.denoising import add_noise
 from mcg.model.decoder import NoisyQueries
 from mcg.model.folding import fold_for_training
+from mcg.model.folding.check import difference
 from mcg.model.heads import Predictions
 from mcg.model.rtdetr import RTDETR
 from mcg.ops import native
@@ -23,6 +24,7 @@ from mcg.train.half_weights import HalfWeights, split_into_halves
 from mcg.train.recipe import Recipe
 
 COMPILED_OBJECTS = 1024  # the one padding that the loss is compiled for; longer ones run eagerly
+COMPILED_ERRORS = 0.1, 0.4  # wide, since rounding changes which tokens are chosen and matched
 COMPILE_FROM_MINUTES = 60
 PIXELS_A_MINUTE = 60 * 500 * 640**2  # that an H100 trains on
 
@@ -90,7 +92,10 @@ class Objective:
         world: World,
         backend: str = "inductor",
     ) -> bool:
-        """Compiles on a trial pass that changes nothing. If any rank fails, all stay eager."""
+        """Compiles, and checks the result, on trial passes that change nothing.
+
+        If any rank fails, all stay eager.
+        """
         buffers = list(self.network.buffers())
         before = deepcopy(buffers)
 
@@ -100,13 +105,21 @@ class Objective:
         def toolchain() -> None:
             compiled(lambda x: x.sin() + 1)(torch.ones(8, device=self.device))
 
+        def outcome() -> tuple[Tensor, Tensor]:
+            """The loss's terms, and the length of each parameter's gradient."""
+            leaves = [one for one in self.network.parameters() if one.requires_grad]
+            terms = self(self.network, batch, most, divisors)
+            gradients = torch.autograd.grad(terms.sum(), leaves)
+            return terms.detach(), torch.stack([one.norm() for one in gradients])
+
         def trial() -> None:
-            self(self.network, batch, most, divisors)  # fills the caches of constants
+            expected = outcome()  # which also fills the caches of constants
             compile_whole_under_ddp()
             self._switch.compiled = compiled(self._switch.model.__call__)
             self._compiled = compiled(add_noise), compiled(self.criterion.__call__)
-            leaves = [one for one in self.network.parameters() if one.requires_grad]
-            torch.autograd.grad(self(self.network, batch, most, divisors).sum(), leaves)
+            errors = map(difference, outcome(), expected)
+            if not all(error < limit for error, limit in zip(errors, COMPILED_ERRORS, strict=True)):
+                raise ArithmeticError("the compiled step does not give the eager one's result")
 
         # The toolchain may differ between nodes, and the trial may wait for other ranks.
         failure = _first_failure(toolchain, world) or _first_failure(trial, world)

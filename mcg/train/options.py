@@ -5,8 +5,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from tyro.conf import DisallowNone
-
 from mcg.errors import UserError
 from mcg.runtime.extras import missing_extra
 from mcg.train.loggers import LoggerName
@@ -34,11 +32,13 @@ class Options:
     micro_batch: int | None = None
     """Images in one pass; by default what fits in memory. Gradients accumulate up to --batch."""
     workers: int | None = None
-    """Loader processes for each rank. By default up to 8 on a GPU, and none on the CPU."""
+    """Loader processes for each rank. By default up to 12 on a GPU, and none on the CPU."""
     cache: Path | None = None
     """A local folder that keeps the shards of a --data URL, so that each is fetched once."""
-    compile: DisallowNone[bool | None] = None
-    """Use torch.compile, which takes minutes at first. By default, for long runs on a GPU."""
+    compile: bool = False
+    """Use torch.compile, which takes minutes at first. Long runs on a GPU do so by default."""
+    no_compile: bool = False
+    """Do not use torch.compile, however long the run."""
     eager: bool = False
     """Do not replay steps from CUDA graphs, nor compile unless asked to."""
     validations: int = 10
@@ -53,6 +53,8 @@ class Options:
     """Save and stop once the run has this many steps. The command without it goes on."""
 
     def check(self) -> None:
+        if self.compile and self.no_compile:
+            raise UserError("give --compile or --no-compile, not both.")
         if self.engine == "deepspeed" and find_spec("deepspeed") is None:
             raise missing_extra("deepspeed")
         for name, least in _LEAST.items():

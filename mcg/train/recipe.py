@@ -17,7 +17,7 @@ from pydantic import (
     with_config,
 )
 
-from mcg.data.loading.augmentation import PLAIN, Augmentation, Share
+from mcg.data.loading.augmentation import PLAIN, Augmentation, Fraction
 from mcg.detections.class_map import ClassMap
 from mcg.errors import UserError
 from mcg.geometry.size import Size
@@ -64,18 +64,20 @@ class Recipe:
     patience: PositiveFloat | None = None  # epochs without a better AP, after which the run ends
 
     optimizer: Literal["muon", "adamw"] = "muon"
-    rate: PositiveFloat = 2e-3  # at `rate_batch`; it follows the square root of the batch
+    rate: PositiveFloat = (
+        2e-3  # the learning rate at `rate_batch`; it follows the batch's square root
+    )
     rate_batch: PositiveInt = 16
     weight_decay: NonNegativeFloat = 0.05
     clip: PositiveFloat = 0.1  # on the gradient's norm
-    warmup: Share = 0.08  # of the run, but at most `warmup_steps`
+    warmup: Fraction = 0.08  # of the run, but at most `warmup_steps`
     warmup_steps: PositiveInt = 500
-    decay: Share = 0.4  # the end of the run, over which the rate falls linearly
-    average: Share = 0.05  # the weights' moving average spans this much of the steps so far
+    decay: Fraction = 0.4  # the end of the run, over which the learning rate falls linearly
+    average: Fraction = 0.05  # the EMA of the weights spans this much of the steps so far
     precision: Literal["mixed", "float32"] = "mixed"
 
     denoising: PositiveInt = 100  # positive queries an image; there are as many negative ones
-    label_noise: Share = 0.25
+    label_noise: Fraction = 0.25
     suppress: bool = True  # validation chooses the overlap at which duplicates are suppressed
     loss: LossConfig = field(default_factory=LossConfig)
     augmentation: Augmentation = field(default_factory=Augmentation)
@@ -111,13 +113,13 @@ class Recipe:
         return math.ceil(self.epochs * images / self.batch) if self.epochs else self.steps
 
     def rate_at(self, step: int, progress: float) -> float:
-        """`progress` is the share of the run that lies before this step."""
+        """`progress` is the fraction of the run that lies before this step."""
         rising = max((step + 1) / self.warmup_steps, progress / self.warmup) if self.warmup else 1
         falling = (1 - progress) / self.decay if self.decay else 1
         return self.rate * math.sqrt(self.batch / self.rate_batch) * min(1, rising, falling)
 
-    def average_weight_at(self, step: int) -> float:
-        """The newest weights' share of the moving average."""
+    def ema_weight_at(self, step: int) -> float:
+        """The newest weights' fraction of the EMA."""
         return 1 / (1 + min(self.average * step, 10_000))
 
     def changed(self, changes: dict[str, Any], source: str = "the options") -> "Recipe":

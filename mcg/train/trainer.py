@@ -51,7 +51,7 @@ class Trainer:
             micro_batch = images_that_fit(model, recipe.input_size, wanted, self.mixed, memory)
         self.passes = Passes.plan(recipe, world, micro_batch)
         self.model = _training(model.to(world.device))
-        self.average = deepcopy(self.model).eval().requires_grad_(False)
+        self.ema = deepcopy(self.model).eval().requires_grad_(False)
         self.objective = Objective(
             model, recipe, self.mixed, overlap=world.size > 1 and not compile
         )
@@ -64,12 +64,12 @@ class Trainer:
         like = next(model.parameters()).detach()
         self._statistics = [buffer for buffer in model.buffers() if buffer.dtype == like.dtype]
         self._before, self._after = (Buffer(Flat(self._statistics), like) for _ in range(2))
-        self._live, averaged = (
+        self._live, in_ema = (
             [one for one in module.state_dict(keep_vars=True).values() if one.dtype == like.dtype]
-            for module in (self.model, self.average)
+            for module in (self.model, self.ema)
         )
-        self._gathered, self._averaged = (Buffer(Flat(self._live), like) for _ in range(2))
-        self._averaged.adopt(averaged)
+        self._gathered, self._ema = (Buffer(Flat(self._live), like) for _ in range(2))
+        self._ema.adopt(in_ema)
 
     def step(self, batch: Batch, schedule: Tensor) -> Tensor:
         """Returns this rank's loss terms, as `Criterion.names` has them, then the gradient's norm.
@@ -77,7 +77,7 @@ class Trainer:
         `schedule` holds the learning rate, and the new weights' fraction of the EMA. A step whose
         gradient is not finite changes nothing.
         """
-        rate, average_weight = schedule
+        rate, ema_weight = schedule
         most, divisors = self._count(batch.counts)
         parts, terms = self.passes.split(batch), []
         if self._to_compile:
@@ -96,7 +96,7 @@ class Trainer:
             torch.where(finite & after.isfinite(), after, before, out=after)
             copy_alike(self._statistics, self._after.parts)
             live = self._gathered.fill(self._live)
-            self._averaged.whole.lerp_(live, (average_weight * finite).to(live.dtype))
+            self._ema.whole.lerp_(live, (ema_weight * finite).to(live.dtype))
         return torch.cat([sum(terms[1:], terms[0]), norm[None]])
 
     def fastest_step(self) -> Step:
@@ -114,7 +114,7 @@ class Trainer:
     def state_dict(self) -> dict[str, Tensor]:
         parts = {
             "model": self.model.state_dict(),
-            "average": self.average.state_dict(),
+            "average": self.ema.state_dict(),
             "optimizer": self.engine.optimizer_state(),
         }
         return {f"{part}/{key}": t for part, state in parts.items() for key, t in state.items()}
@@ -126,7 +126,7 @@ class Trainer:
             }
 
         self.model.load_state_dict(part("model/"))
-        self.average.load_state_dict(part("average/"))
+        self.ema.load_state_dict(part("average/"))
         self.engine.load_optimizer_state(part("optimizer/"))
 
 

@@ -14,6 +14,6 @@ def test_saved_memory_grows_with_the_pixels_and_shrinks_with_precision():
     assert saved_bytes(model, Size(640, 640), mixed=False) > 1.5 * small
 
 
-@pytest.mark.parametrize(("side", "memory", "fit"), [(640, 80, 16), (1280, 16, 4), (2048, 2, 1)])
+@pytest.mark.parametrize(("side", "memory", "fit"), [(640, 80, 16), (1280, 16, 8), (2048, 2, 1)])
 def test_a_batch_is_cut_only_where_memory_is_short(side, memory, fit):
     assert images_that_fit(build_model("mcg"), Size(side, side), 16, True, memory * GIB) == fit

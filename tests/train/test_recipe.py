@@ -18,7 +18,7 @@ def test_the_schedule_follows_the_runs_length(steps):
     if steps > 1:
         assert rates[steps // 10] == rates[steps // 2] == 2e-3
         assert rates[int(0.8 * steps)] == pytest.approx(1e-3)
-        assert recipe.average_weight_at(steps) == 1 / (1 + steps / 20)
+        assert recipe.ema_weight_at(steps) == 1 / (1 + steps / 20)
 
 
 def test_the_rate_follows_the_batch():

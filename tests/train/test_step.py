@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from mcg import ops
 from mcg.data.batches import Batch
+from mcg.loss.criterion import Criterion
 from mcg.model.folding import fold_for_training
 from mcg.train.distributed.world import World, join_world
 from mcg.train.graphs import EAGER_STEPS, GraphedStep
@@ -117,13 +118,22 @@ def test_the_model_and_the_loss_compile_without_a_break(monkeypatch, capsys):
     )
 
 
-def test_a_failed_compilation_leaves_the_eager_step(monkeypatch, capsys):
-    def broken(graph, inputs):
+def failing(function, **_):
+    def call(*inputs):
         assert len(inputs) == 1, "only the toolchain's check compiles"
-        return graph
+        return function(*inputs)
 
-    monkeypatch.setattr(Objective, "compile", partialmethod(Objective.compile, backend=broken))
-    torch.compiler.reset()
+    return call
+
+
+def doubling(function, **_):
+    is_loss = isinstance(getattr(function, "__self__", None), Criterion)
+    return (lambda *inputs: 2 * function(*inputs)) if is_loss else function
+
+
+@pytest.mark.parametrize("compiler", [failing, doubling])
+def test_a_failed_or_wrong_compilation_leaves_the_eager_step(monkeypatch, capsys, compiler):
+    monkeypatch.setattr(torch, "compile", compiler)
     failed, eager, batch = make_trainer(compile=True), make_trainer(), random_batch([4, 9])
     assert torch.equal(failed.step(batch, SCHEDULE), eager.step(batch, SCHEDULE))
     torch.testing.assert_close(failed.state_dict(), eager.state_dict(), rtol=0, atol=0)
@@ -182,7 +192,7 @@ def test_the_average_follows_the_weights():
     for name, tensor in trainer.model.state_dict().items():
         if tensor.is_floating_point():
             expected = 0.75 * before[name] + 0.25 * tensor
-            torch.testing.assert_close(trainer.average.state_dict()[name], expected)
+            torch.testing.assert_close(trainer.ema.state_dict()[name], expected)
 
 
 def test_a_step_that_is_not_finite_changes_nothing():

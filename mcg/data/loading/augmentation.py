@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Zoom = Annotated[PositiveFloat, Field(le=16)]
 
 
@@ -13,19 +13,19 @@ Zoom = Annotated[PositiveFloat, Field(le=16)]
 class Augmentation:
     zoom: tuple[Zoom, Zoom] = (0.75, 1.55)  # times the size that fills the input
     native: bool = False  # zoom from the image's own pixels instead, and crop
-    flip: Share = 0.5  # this and the next six are probabilities
-    flip_vertical: Share = 0.0
-    turn: Share = 0.0  # a quarter turn, either way
-    mosaic: Share = 0.9  # four images share the input, at their usual scale
-    mixup: Share = 0.3  # two inputs are blended
-    copy_paste: Share = 0.0  # another image's objects of its rarest classes are pasted in
-    rare: Share = 0.5  # an image to mix in, or a crop, is chosen to show a rare class
-    brightness: Share = 0.3  # the largest relative change
-    saturation: Share = 0.5
+    flip: Fraction = 0.5  # this and the next six are probabilities
+    flip_vertical: Fraction = 0.0
+    turn: Fraction = 0.0  # a quarter turn, either way
+    mosaic: Fraction = 0.9  # four images share the input, at their usual scale
+    mixup: Fraction = 0.3  # two inputs are blended
+    copy_paste: Fraction = 0.0  # another image's objects of its rarest classes are pasted in
+    rare: Fraction = 0.5  # an image to mix in, or a crop, is chosen to show a rare class
+    brightness: Fraction = 0.3  # the largest relative change
+    saturation: Fraction = 0.5
     blank_ignored: bool = False  # paint out regions whose objects are not labelled
     # The epochs between which mixing grows from none to the probabilities above.
     ramp: tuple[NonNegativeFloat, NonNegativeFloat] = (4, 30)
-    clean_tail: Share = 0.1  # the end of a run, in which images are not mixed
+    clean_tail: Fraction = 0.1  # the end of a run, in which images are not mixed
 
     def __post_init__(self) -> None:
         if self.zoom[0] > self.zoom[1]:

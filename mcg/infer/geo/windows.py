@@ -59,7 +59,7 @@ def detect_raster(
 def objects_in(
     detector: "Detector", raster: Raster, threshold: float | None, stop: Event
 ) -> MapObjects:
-    """Once `stop` is set, the tiles that remain are left out."""
+    """Once `stop` is set, the tiles that remain are skipped."""
     least = detector.threshold if threshold is None else threshold
     size = raster.scaled(_zoom(detector, raster))
     windows = grid(*size, detector.size.width, detector.size.height)

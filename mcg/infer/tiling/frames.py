@@ -22,10 +22,10 @@ class View(NamedTuple):
     last: bool = True  # of its frame
     tile: float = 0  # the longer side of a tile, in pixels of the original
 
-    def place(self, shares: NDArray[np.floating]) -> NDArray[np.floating]:
-        """xyxy as shares of the input, to pixels of the original."""
+    def place(self, fractions: NDArray[np.floating]) -> NDArray[np.floating]:
+        """xyxy as fractions of the input, to pixels of the original."""
         left, top, right, bottom = self.window.tolist()
-        return shares * np.array([right - left, bottom - top] * 2) + np.array([left, top] * 2)
+        return fractions * np.array([right - left, bottom - top] * 2) + np.array([left, top] * 2)
 
 
 class Frame(NamedTuple):

@@ -15,10 +15,10 @@ from mcg.detections import Detections
 from mcg.infer.duplicates import distinct
 from mcg.infer.tiling.tiles import OVERLAP
 
-EDGE = 0.02  # a box within this share of a tile's side from a seam may be cut by it
+EDGE = 0.02  # a box within this fraction of a tile's side from a seam may be cut by it
 SAME = 0.5  # the IoU from which two boxes agree
 WITHIN_VIEW = 0.7  # the IoU above which two boxes of one view and class are copies
-TRUSTED = 0.5  # a box with less than this share of its object's best score does not shape it
+TRUSTED = 0.5  # a box with less than this fraction of its object's best score does not shape it
 _AT_ONCE = 2**19  # about the pairs, of views or of boxes, that are compared in one step
 
 Floats = NDArray[np.floating]

@@ -53,7 +53,7 @@ def detect_video(
             A live source's frames are dropped if the detector or the caller cannot keep up.
         threshold: The lowest score kept. By default the detector's own.
         track: Give each object an identity, in `detections.tracks`; 0 until it is confirmed.
-        every: Take one frame in so many.
+        every: Take every Nth frame.
         start: Where to begin, in seconds or as `"1:30"`.
         end: Where to stop.
         reconnect: The seconds for which a live stream that stopped is tried again.

@@ -56,7 +56,7 @@ class Decoded(NamedTuple):
 
 
 class VideoReader:
-    """One pass over a video. Frames before `start` seconds may be left out, but are counted."""
+    """One pass over a video. Frames before `start` seconds may be skipped, but are counted."""
 
     def __init__(self, source: Path | Stream, start: float = 0) -> None:
         self.source, self.start = source, start
