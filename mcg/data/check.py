@@ -71,4 +71,4 @@ class Faults:
 
 def check_image(sample: Sample) -> None:
     # The smallest decoding still reads every byte.
-    load_image(sample.image, sample.place, (1, 1), sample.pixel_rule)
+    load_image(sample.image, sample.place, (1, 1), sample.pixel_rule, strict=True)

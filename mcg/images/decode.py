@@ -4,8 +4,7 @@ import io
 import os
 import re
 import warnings
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from mcg.errors import UserError
 from mcg.images.deep import DeepImage, open_deep
 from mcg.images.pixel_rule import AS_IT_IS, PixelRule
 from mcg.runtime.limits import MAX_PIXELS
+from mcg.runtime.name_index import NameIndex
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
@@ -57,11 +57,13 @@ def load_image(
     name: str = "image",
     at_least: tuple[int, int] | None = None,
     rule: PixelRule = AS_IT_IS,
+    strict: bool = False,
 ) -> Image.Image:
     """Decode a file or its content to upright 8-bit RGB. `name` stands for content in messages.
 
     With `at_least` (upright width, height), a JPEG may come at 1/2, 1/4 or 1/8 of its size,
     which is faster, but never smaller than that. `rule` picks bands and scales deeper pixels.
+    A JPEG that its decoder warns of is refused, if it is a file or `strict` is set.
     """
     with _opened(source, name) as image:
         if isinstance(image, DeepImage):
@@ -70,7 +72,7 @@ def load_image(
         if at_least:
             image.draft(None, at_least[::-1] if orientation in SIDEWAYS else at_least)
         # Packed images have checksums, and were checked when they were loose.
-        if isinstance(source, Path) and (checked := _strict_jpeg(image, source)):
+        if (strict or isinstance(source, Path)) and (checked := _strict_jpeg(image, source)):
             return to_rgb(_turned(checked, orientation), rule)
         return to_rgb(image, rule)
 
@@ -112,7 +114,7 @@ def image_size(source: Path | bytes, name: str = "image") -> tuple[int, int]:
     return read_header(source, name).size
 
 
-def sample_names(files: Sequence[Path | str], root: Path | str) -> list[str]:
+def sample_names(files: Iterable[Path | str], root: Path | str) -> list[str]:
     """A distinct name for each file: its path from `root`, without its extension if that can go."""
     start = f"{root}{os.sep}"  # spares most of the time that `relpath` takes
     paths = [
@@ -122,9 +124,9 @@ def sample_names(files: Sequence[Path | str], root: Path | str) -> list[str]:
     names = [os.path.splitext(path)[0] for path in paths]  # noqa: PTH122
     while True:  # twice when a.jpg, a.png and a.jpg.png meet
         # Names become result files, and some file systems ignore case.
-        uses = Counter(name.casefold() for name in names)
+        shared = NameIndex(names, str.casefold).shared()
         longer = [
-            path if uses[name.casefold()] > 1 else name
+            path if shared and name.casefold() in shared else name
             for path, name in zip(paths, names, strict=True)
         ]
         if longer == names:
@@ -146,14 +148,13 @@ def _turned(image: Image.Image, orientation: int) -> Image.Image:
     return image
 
 
-def _strict_jpeg(image: Image.Image, file: Path) -> Image.Image | None:
+def _strict_jpeg(image: Image.Image, source: Path | bytes) -> Image.Image | None:
     """Decode by a binding of libjpeg that passes on its warnings, which Pillow swallows."""
     if image.format not in ("JPEG", "MPO") or image.mode not in ("RGB", "L"):
         return None
     try:
-        pixels = simplejpeg.decode_jpeg(
-            file.read_bytes(), min_width=image.width, min_height=image.height
-        )
+        content = source if isinstance(source, bytes) else source.read_bytes()
+        pixels = simplejpeg.decode_jpeg(content, min_width=image.width, min_height=image.height)
     except ValueError as error:
         padding = re.search(r"(\d+) extraneous bytes", str(error))
         if _DAMAGE.search(str(error)) and not (padding and int(padding[1]) <= _MOST_PADDING):

@@ -26,11 +26,6 @@ from mcg.images.decode import SIDEWAYS, Header, read_header
 from mcg.images.pixel_rule import PixelRule
 
 OTHERS = -3  # the label of VisDrone's category 11
-IGNORE_FLAGS = ("difficult", "ignore", "ignored")  # what formats call "do not count this"
-UNKNOWN_ANGLE = (
-    'its "{}" could be in degrees or in radians. Give it as "rotation", in degrees about the '
-    "centre, or remove it if the box is upright."
-)
 _OVERHANG = 0.01  # px; a box that crosses the border by less was only rounded
 
 
@@ -131,6 +126,11 @@ def checked_sample(
 ) -> Sample:
     xyxy, labels = found.xyxy, found.labels
     check_object_count(len(labels), found.place)
+    if len(xyxy) and np.abs(xyxy).max() < 1 + _OVERHANG and (xyxy % 1).any():
+        raise UserError(
+            f"{found.box_place(0)}: this image's boxes all lie in its first pixel, so they seem "
+            "to be fractions. Multiply them by the image's width and height."
+        )
     if found.degrees is not None and found.degrees.any():
         problems.add_rows(Problem.ROTATED_BOX, found.degrees != 0, found.box_place)
         xyxy = around_rotated(xyxy, found.degrees)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +19,15 @@ from mcg.data.formats.base import (
     declared_size,
     distinct,
 )
-from mcg.data.formats.coco_file import Annotation, Place, Sections, batches, boxes_of, parse
+from mcg.data.formats.coco_file import (
+    Annotation,
+    Place,
+    Sections,
+    batches,
+    boxes_of,
+    check_name,
+    parse,
+)
 from mcg.data.formats.layout import Tree, names_of
 from mcg.data.formats.locate import ImageLocator
 from mcg.data.formats.pairing import LABEL_FOLDERS
@@ -32,6 +40,7 @@ from mcg.errors import UserError
 from mcg.geometry.boxes import xywh_to_xyxy
 from mcg.images.decode import Header
 from mcg.runtime.console import notice
+from mcg.runtime.name_index import NameIndex
 
 T = TypeVar("T")
 
@@ -69,7 +78,8 @@ class _Categories(msgspec.Struct):
 
 
 class _Table(NamedTuple):
-    images: list[_Image]
+    ids: list[int | str]  # of the images
+    sizes: NDArray[np.int32]  # (images, 2), or zeros where the file gives none
     rows: NDArray[Any]  # the annotations in file order
     order: NDArray[np.int32]  # their positions, by image
     starts: NDArray[np.int64]  # (images + 1,) into `order`
@@ -109,39 +119,39 @@ class CocoSplit(RawSplit):
         self._labels_only = False
 
     def list_entries(self, problems: Problems) -> list[Entry]:
-        self._table = self._read_table(problems)
-        found = self._locate(problems)
-        return list(map(Entry, names_of(list(found), self.root), found, found.values()))
+        self._table, written = self._read_table(problems)
+        paths, positions = self._locate(written, problems)
+        del written
+        return list(map(Entry, names_of(paths, self.root), paths, positions))
 
-    def _locate(self, problems: Problems) -> dict[str, int]:
-        """The path of each image that is there, with its position in the file."""
-        images, place = self._table.images, _places(self.file, "images")
-        locator = ImageLocator(self.root, self.file, self.name, [one.file_name for one in images])
-        paths = [locator.find(image.file_name, place(at)) for at, image in enumerate(images)]
-        if images and not any(paths) and all(map(self._size, range(len(images)))):
+    def _locate(self, written: list[str], problems: Problems) -> tuple[list[str], Sequence[int]]:
+        """The paths of the images that are there, and their positions in the file."""
+        place = _places(self.file, "images")
+        locator = ImageLocator(self.root, self.file, self.name, written)
+        paths = [locator.find(name, place(at)) or "" for at, name in enumerate(written)]
+        if written and not any(paths) and self._table.sizes.all():
             # Enough to score a results file, which is how labels are often passed around.
-            self._labels_only = True
-            paths = [image.file_name for image in images]
-            problems.add(Problem.LABELS_ONLY, str(self.file), count=len(images))
-        found: dict[str, int] = {}
-        for at, path in enumerate(paths):
-            if path is None:
-                problems.add(Problem.MISSING_IMAGE, f"{place(at)} ({images[at].file_name})")
-            elif (first := found.setdefault(path, at)) != at:
-                raise UserError(
-                    f"{place(at)}: {path} is already the image with id {images[first].id}. "
-                    "List it once."
-                )
-        for path in locator.beside(found, shared=len(self.vocabulary.files) > 1):
+            self._labels_only, paths = True, written
+            problems.add(Problem.LABELS_ONLY, str(self.file), count=len(written))
+        if twice := NameIndex(paths).shared() - {""}:
+            first = paths.index(path := min(twice))
+            raise UserError(
+                f"{place(paths.index(path, first + 1))}: {path} is already the image with id "
+                f"{self._table.ids[first]}. List it once."
+            )
+        there = np.fromiter(map(bool, paths), bool, len(paths))
+        problems.add_rows(Problem.MISSING_IMAGE, ~there, lambda at: f"{place(at)} ({written[at]})")
+        paths = list(filter(None, paths))
+        for path in locator.beside(paths, shared=len(self.vocabulary.files) > 1):
             problems.add(Problem.UNLABELLED_IMAGE, path)
-        return found
+        return paths, np.flatnonzero(there).tolist()
 
     def header(self, entry: Entry) -> Header:
         size = self._size(entry.source) if self._labels_only else None
         return Header(size, 1, "", "") if size else super().header(entry)
 
     def read_labels(self, source: int, size: tuple[int, int], problems: Problems) -> Labels:
-        images, rows, order, starts = self._table
+        ids, _, rows, order, starts = self._table
         positions = order[starts[source] : starts[source + 1]]
         rows = rows[positions]
         return Labels(
@@ -152,29 +162,30 @@ class CocoSplit(RawSplit):
             rows["area"],
             self._size(source),
             f"{self.file}: images[{source}]",
-            images[source].id,
+            ids[source],
             rows["flagged"],
             rows["degrees"].astype(np.float64),
         )
 
     def _size(self, at: int) -> tuple[int, int] | None:
-        image = self._table.images[at]
-        return declared_size(image.width, image.height, f"{self.file}: images[{at}]")
+        width, height = self._table.sizes[at].tolist()
+        return (width, height) if width else None
 
-    def _read_table(self, problems: Problems) -> _Table:
+    def _read_table(self, problems: Problems) -> tuple[_Table, list[str]]:
+        """With the images' file names."""
         classes, sections = self.vocabulary.classes, parse(self.file, Sections)
-        images: list[_Image] = []
+        ids, written = list[int | str](), list[str]()
+        sizes = np.zeros((len(sections.images or ()), 2), np.int32)
         positions: dict[int | str, int] = {}
         for batch, place in _section(self.file, sections, "images", _Image):
             for at, image in enumerate(batch):
-                key = _image_id(image.id, "id", place, at)
-                if positions.setdefault(key, len(images)) != len(images):
-                    raise UserError(
-                        f"{place(at)}: id {key} is used twice. Give each image its own."
-                    )
-                image.id = key if isinstance(image.id, float) else image.id
-                image.file_name = str(_field(image, "file_name", place(at))).replace("\\", "/")
-                images.append(image)
+                key, here = _image_id(image.id, "id", place, at), place(at)
+                if positions.setdefault(key, len(ids)) != len(ids):
+                    raise UserError(f"{here}: id {key} is used twice. Give each image its own.")
+                size = declared_size(image.width, image.height, here) or (0, 0)
+                sizes[len(ids)] = [min(side, 2**31 - 1) for side in size]
+                ids.append(key if isinstance(image.id, float) else image.id)
+                written.append(str(_field(image, "file_name", here)).replace("\\", "/"))
         rows, start = np.empty(len(sections.annotations or ()), _ROW), 0
         for boxes, place in _section(self.file, sections, "annotations", Annotation):
             part, start = rows[start : start + len(boxes)], start + len(boxes)
@@ -189,8 +200,8 @@ class CocoSplit(RawSplit):
             )
         problems.add_rows(Problem.ORPHAN_BOX, rows["image"] < 0, _places(self.file, "annotations"))
         order = np.argsort(rows["image"], kind="stable").astype(np.int32)
-        starts = np.searchsorted(rows["image"][order], np.arange(len(images) + 1))
-        return _Table(images, rows, order, starts)
+        starts = np.searchsorted(rows["image"][order], np.arange(len(ids) + 1))
+        return _Table(ids, sizes, rows, order, starts), written
 
 
 def label_files(tree: Tree) -> list[Path]:
@@ -274,13 +285,8 @@ def _labels(
         if key not in labels:
             raise UserError(f'{place(at)}: category {key} is not among "categories". Add it there.')
         found.append(labels[key])
-        if one.category_name not in (None, name := classes.names[found[-1]]):
-            (named,) = match_names([str(one.category_name)], classes.names)
-            if named not in (-1, found[-1]):
-                raise UserError(
-                    f"{place(at)}: its category_name is {one.category_name!r}, but category {key} "
-                    f"is {name!r}. Fix the one that is wrong."
-                )
+        if one.category_name not in (None, classes.names[found[-1]]):
+            check_name(one, found[-1], classes.names, place(at))
     return found
 
 

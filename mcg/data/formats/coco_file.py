@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from types import GenericAlias
@@ -13,8 +13,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from mcg.data.formats.base import IGNORE_FLAGS, UNKNOWN_ANGLE
-from mcg.data.formats.text import is_set, number, numbers
+from mcg.data.formats.fields import TELLING, rotation_and_flag
+from mcg.data.formats.text import numbers
+from mcg.detections.classes import match_names
 from mcg.errors import UserError
 from mcg.runtime.documents import not_text, read_bytes, too_deep
 from mcg.runtime.limits import MAX_COCO_BYTES
@@ -45,6 +46,7 @@ class Annotation(msgspec.Struct, gc=False):
     ignored: Any = None
     difficult: Any = None
     attributes: Any = None  # CVAT's, which may hold the rotation and the flags
+    extra: Any = None  # CrowdHuman's, which may too
 
 
 class Sections(msgspec.Struct):
@@ -106,7 +108,7 @@ def batches(
         start += len(part)
 
 
-def boxes_of(batch: list[Annotation], place: Place) -> Boxes:
+def boxes_of(batch: Sequence[Annotation], place: Place) -> Boxes:
     values = []
     degrees, flagged, corners = np.zeros(len(batch)), *np.zeros((2, len(batch)), bool)
     for row, one in enumerate(batch):
@@ -121,18 +123,28 @@ def boxes_of(batch: list[Annotation], place: Place) -> Boxes:
                     f"{place(row)}: bbox_mode {one.bbox_mode} is not supported. Use 0 or 1."
                 )
             corners[row] = one.bbox_mode == 0
-        odd = one.attributes or one.rotation or one.angle or one.theta
+        odd = one.attributes or one.extra or one.rotation or one.angle or one.theta
         if odd or one.ignore or one.ignored or one.difficult:
-            degrees[row], flagged[row] = _rotation_and_flag(one, place(row))
+            degrees[row], flagged[row] = rotation_and_flag(_fields(one), place(row))
     xywh = numbers(values, lambda at: place(at // 4)).reshape(-1, 4)
     xywh[corners, 2:] -= xywh[corners, :2]
     return Boxes(xywh, degrees, flagged)
 
 
-def _rotation_and_flag(one: Annotation, place: str) -> tuple[float, bool]:
-    attributes = one.attributes if isinstance(one.attributes, dict) else {}
-    fields = {name.lower(): value for name, value in attributes.items()}
-    if name := "angle" if one.angle else "theta" if one.theta else None:
-        raise UserError(f"{place}: {UNKNOWN_ANGLE.format(name)}")
-    flagged = any(is_set(getattr(one, flag) or fields.get(flag)) for flag in IGNORE_FLAGS)
-    return number(one.rotation or fields.get("rotation") or 0, place), flagged
+def check_name(one: Annotation, label: int, names: Sequence[str], place: str) -> None:
+    """Refuse a `category_name` that is another class than the number beside it."""
+    if match_names([str(one.category_name)], names)[0] not in (-1, label):
+        raise UserError(
+            f"{place}: its category_name is {one.category_name!r}, but category "
+            f"{one.category_id} is {names[label]!r}. Fix the one that is wrong."
+        )
+
+
+def _fields(one: Annotation) -> Iterator[tuple[object, object]]:
+    # COCO's own iscrowd makes a crowd box, which is more than a flag.
+    yield from ((name, getattr(one, name)) for name in TELLING if name != "iscrowd")
+    for group in (one.attributes, one.extra):
+        if isinstance(group, dict):
+            yield from group.items()
+        elif isinstance(group, list):
+            yield from ((a.get("name"), a.get("value")) for a in group if isinstance(a, dict))

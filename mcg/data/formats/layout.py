@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -38,11 +38,14 @@ def names_of(images: Sequence[str], root: Path) -> list[str]:
     """Sample names, from the folder of the split's images: `mcg predict` on it gives the same."""
     if not images:
         return []
-    paths = [os.path.normpath(os.path.join(root, image)) for image in images]  # noqa: PTH118
-    common = Path(os.path.commonpath({path.rpartition("/")[0] or "." for path in paths}))
+
+    def paths() -> Iterator[str]:
+        return (os.path.normpath(os.path.join(root, image)) for image in images)  # noqa: PTH118
+
+    common = Path(os.path.commonpath({path.rpartition("/")[0] or "." for path in paths()}))
     inside = (folder for folder in (common, *common.parents) if folder.is_relative_to(root))
     tops = (f for f in inside if f.name.lower() in IMAGE_FOLDERS or split_name(f.name))
-    return sample_names(paths, next(tops, common))
+    return sample_names(paths(), next(tops, common))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,18 +12,17 @@ import numpy as np
 
 from mcg.data.formats import visdrone
 from mcg.data.formats.base import (
-    IGNORE_FLAGS,
-    UNKNOWN_ANGLE,
     FoundDataset,
     Labels,
     PairedSplit,
     Vocabulary,
     declared_size,
 )
+from mcg.data.formats.fields import TELLING, rotation_and_flag
 from mcg.data.formats.layout import Part, Tree, labelled
 from mcg.data.formats.pairing import key_of
 from mcg.data.formats.split_names import split_name
-from mcg.data.formats.text import is_set, number, numbers, read_lines
+from mcg.data.formats.text import number, numbers, read_lines
 from mcg.data.problems import Problems
 from mcg.detections.classes import Classes, name_key
 from mcg.errors import UserError
@@ -32,10 +31,6 @@ from mcg.runtime.walk import suffix_of
 
 _IMAGE_SET = re.compile(r"(.*/)?imagesets/(?:main/)?([a-z]+)\.txt", re.IGNORECASE)
 _VALUES = ("xmin", "ymin", "xmax", "ymax", "rotation")
-_FLAGS = (*IGNORE_FLAGS, "iscrowd")
-_ODD = frozenset({"robndbox", "polygon", "angle", "theta"})
-
-_Fields = dict[str, str | None]
 
 
 class _Vocabulary(Vocabulary):
@@ -75,10 +70,10 @@ class VocSplit(PairedSplit):
         texts: list[str | float | None] = []
         flagged = np.zeros(len(labels), bool)
         for at, element in enumerate(document.iter("object")):
-            fields = _fields(element)
-            odd = None if _ODD.isdisjoint(fields) else _odd_box(element, fields, _place(file, at))
-            texts += odd or (*map(fields.get, _VALUES[:4]), fields.get("rotation") or 0)
-            flagged[at] = any(map(is_set, map(fields.get, _FLAGS)))
+            place = _place(file, at)
+            *corners, radians = _box(element, place)
+            degrees, flagged[at] = rotation_and_flag(_fields(element), place)
+            texts += [*corners, degrees if radians is None else math.degrees(float(radians))]
         values = numbers(texts, lambda at: f"{_place(file, at // 5)}, <{_VALUES[at % 5]}>")
         width, height = (document.findtext(f"size/{s}", "").strip() for s in ("width", "height"))
         return Labels(
@@ -158,33 +153,32 @@ def _names(file: Path, document: ElementTree.Element) -> list[str]:
     return names
 
 
-def _fields(element: ElementTree.Element) -> _Fields:
-    """The texts of an object's children, with those of its box and CVAT's attributes among them."""
-    fields = {child.tag: child.text for child in element}
-    if (box := element.find("bndbox")) is not None:
-        fields |= {child.tag: child.text for child in box}
-    for attribute in element.findall("attributes/*") if "attributes" in fields else ():
-        name = attribute.findtext("name", "").strip().lower()
-        fields.setdefault(name, attribute.findtext("value", "").strip())
-    return fields
+def _fields(element: ElementTree.Element) -> Iterator[tuple[object, object]]:
+    """An object's children, with those of its box and CVAT's attributes among them."""
+    for child in element:
+        if child.tag == "attributes":
+            yield from ((one.findtext("name"), one.findtext("value")) for one in child)
+        for one in child if child.tag == "bndbox" else [child]:
+            if one.tag.lower() in TELLING:
+                yield one.tag, one.text
 
 
-def _odd_box(element: ElementTree.Element, fields: _Fields, place: str) -> Sequence[float] | None:
-    """Its corners and its rotation in degrees, unless they are its <bndbox>'s."""
-    shape = element.find("robndbox")
-    if shape is not None and shape.find("cx") is not None:  # roLabelImg's, in radians
+def _box(element: ElementTree.Element, place: str) -> Sequence[str | float | None]:
+    """Its corners, then its rotation in radians if its shape has one."""
+    shape, boxes = element.find("robndbox"), element.findall("bndbox")
+    if shape is not None and shape.find("cx") is not None:  # roLabelImg's
         names = ("cx", "cy", "w", "h", "angle")
         x, y, w, h, angle = (number(shape.findtext(name), f"{place}, <{name}>") for name in names)
-        return x - w / 2, y - h / 2, x + w / 2, y + h / 2, math.degrees(angle)
-    if shape is None and "bndbox" not in fields:
+        return x - w / 2, y - h / 2, x + w / 2, y + h / 2, angle
+    if shape is None and not boxes:
         shape = element.find("polygon")
     if shape is not None:
         xs, ys = ([number(e.text, place) for e in shape.iter() if e.tag[0] == a] for a in "xy")
-        return (min(xs), min(ys), max(xs), max(ys), 0) if xs and ys else None
-    for name in ("angle", "theta"):
-        if number(fields.get(name) or 0, f"{place}, <{name}>"):
-            raise UserError(f"{place}: {UNKNOWN_ANGLE.format(name)}")
-    return None
+        if xs and ys:
+            return min(xs), min(ys), max(xs), max(ys), 0
+    if len(boxes) > 1:
+        raise UserError(f"{place}: has {len(boxes)} <bndbox>. Give each an <object> of its own.")
+    return [*map((boxes[0] if boxes else element).findtext, _VALUES[:4]), None]
 
 
 def _place(file: Path, box: int) -> str:

@@ -1,5 +1,6 @@
 """YOLO: a text file an image, with rows of class, centre and size as fractions of the image."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from mcg.runtime.limits import MAX_CLASSES
 
 _ROUNDING = 1e-6  # of an edge, when centre and size are written with the usual six decimals
 _LARGEST_FRACTION = 2  # above 1 for boxes that overhang; beyond this they can only be pixels
+_MOST_TRIANGLES = 10  # rows, in a data set that has no other shape
 _SAMPLED_FILES = 50  # files of a split that show what its rows are like
 
 
@@ -48,12 +50,37 @@ class _Vocabulary(Vocabulary):
     @cached_property
     def tracked(self) -> bool:
         """Whether rows end in a confidence and a track id. One row alone may be a polygon."""
-        files = [part.root / file for part in self.parts for file in part.labels[:_SAMPLED_FILES]]
-        tables = [table for table in map(NumberRows, files) if len(table.widths)]
-        widths = np.concatenate([table.widths for table in tables])
-        ids = np.concatenate([_last_two(table).max(1) for table in tables])
+        widths = np.concatenate([table.widths for table in self._sampled])
+        ids = np.concatenate([_last_two(table).max(1) for table in self._sampled])
         all_ids = ((widths > 5) & (widths % 2 == 1) & (ids >= 1) & (ids % 1 == 0)).all()
         return bool(all_ids and (ids.max() > 1 or (widths == 7).all()))
+
+    @cached_property
+    def boxes_only(self) -> bool:
+        """Whether every row is a box, and then values that would also pass for a polygon's."""
+        widths = {int(width) for table in self._sampled for width in np.unique(table.widths)}
+        if len(widths) != 1 or (width := widths.pop()) < 7 or width % 2 == 0:
+            return False
+        rows = np.vstack([table.first(width) for table in self._sampled])
+        whole, sized = (rows % 1 == 0).all(0), (rows[:, 3:5] > 0).all()
+        # Flags and ids are whole in every row, and a polygon's points are not.
+        if sized and not whole[1:3].all() and (whole[5:].any() if width == 7 else whole[5:].all()):
+            return True
+        if width == 7 and len(rows) >= _MOST_TRIANGLES:
+            raise UserError(
+                f"{self._sampled[0].place(0)}: every row has 7 values, which are hardly all "
+                "triangles. Remove the two after the box, or give kpt_shape if they are a point."
+            )
+        return False
+
+    @cached_property
+    def _sampled(self) -> list[NumberRows]:
+        files = [part.root / file for part in self.parts for file in part.labels[:_SAMPLED_FILES]]
+        tables = []
+        for file in files:
+            with suppress(UserError):  # told when it is read for its own sake
+                tables.append(NumberRows(file))
+        return [table for table in tables if len(table.widths)]
 
     @cached_property
     def _positions(self) -> dict[int, int]:
@@ -131,6 +158,8 @@ def _shape_widths(table: NumberRows, vocabulary: _Vocabulary) -> NDArray[np.int6
     """
     widths = table.widths
     if vocabulary.config.pose or (widths <= 5).all() or _has_key_points(table):
+        return widths.clip(max=5)
+    if vocabulary.boxes_only:
         return widths.clip(max=5)
     (before, last), odd = _last_two(table).T, widths % 2 == 1
     most = np.maximum(before, last)

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from mcg.data.formats.base import FoundDataset, checked_sample
-from mcg.data.formats.record import Label, read_record
+from mcg.data.formats.record import read_record
 from mcg.data.formats.split_names import split_name
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.data.shards.catalog import Contents, catalog, place_of
-from mcg.data.shards.plain_classes import naming
+from mcg.data.shards.plain_classes import Naming, naming
 from mcg.data.shards.reader import Span, TarSplit
 from mcg.data.shards.store import Store
 from mcg.data.shards.tars import Members, walked
@@ -37,12 +37,13 @@ def open_tars(store: Store, files: list[str], version: str | None) -> tuple[Foun
     tars = {file: contents for file, contents in scanned if contents.samples}
     if not tars:
         raise UserError(f"{store.locate(files[0])}: holds no image with a .json file of labels.")
-    classes, positions = naming(store, tars)
+    named = naming(store, tars)
+    classes = named.classes
     by_split: dict[str, dict[str, Contents]] = defaultdict(dict)
     for file, contents in tars.items():
         stem = _NUMBERING.sub("", PurePosixPath(file).name)
         by_split[split_name(stem) or _split_of_folder(store, file) or UNNAMED][file] = contents
-    splits = {name: PlainSplit(store, name, own, positions) for name, own in by_split.items()}
+    splits = {name: PlainSplit(store, name, own, named) for name, own in by_split.items()}
     sums = {name: [(c.samples, c.crc32) for c in own.values()] for name, own in by_split.items()}
     digest = hashlib.sha256(repr([classes.names, classes.ids, sorted(sums.items())]).encode())
     return FoundDataset(FORMAT, classes, splits), digest.hexdigest()
@@ -72,10 +73,8 @@ def train_and_val(path: Path | str, splits: Mapping[str, Split]) -> Mapping[str,
 
 
 class PlainSplit(TarSplit):
-    def __init__(
-        self, store: Store, name: str, tars: dict[str, Contents], positions: Mapping[Label, int]
-    ) -> None:
-        self._tars, self._positions = list(tars.values()), positions
+    def __init__(self, store: Store, name: str, tars: dict[str, Contents], named: Naming) -> None:
+        self._tars, self._named = list(tars.values()), named
         super().__init__(store, name, list(tars), [tar.samples for tar in self._tars])
         self.sample_bytes = sum(tar.bytes for tar in self._tars) // len(self)
         self.most_objects = max(tar.most_objects for tar in self._tars)
@@ -105,13 +104,17 @@ class PlainSplit(TarSplit):
         image = next((contents[key] for key in contents if f".{key}" in IMAGE_SUFFIXES), None)
         if image is None or "json" not in contents:
             raise UserError(f"{place}: is damaged, or has changed since it was opened.")
-        name, labels = read_record(contents["json"], self._positions, place)
+        classes, positions = self._named
+        name, labels, fingerprint, metres = read_record(
+            contents["json"], positions, classes.names, place
+        )
         key = members.key.removeprefix("./")
         name = name or (f"{file.partition('.t')[0]}/{key}" if self._keys_repeat else key)
         header = read_header(image, place)
         if labels.size and _is_reduced(header.size, labels.size):
             header = header._replace(size=labels.size)
-        return replace(checked_sample(name, image, header, labels, problems), stored_at=place)
+        sample = checked_sample(name, image, header, labels, problems)
+        return replace(sample, stored_at=place, fingerprint=fingerprint, metres_per_pixel=metres)
 
 
 def _is_reduced(stored: tuple[int, int], stated: tuple[int, int]) -> bool:

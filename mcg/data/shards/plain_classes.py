@@ -96,7 +96,7 @@ def _from_samples(
     names: dict[int, str] = {}
     for file, contents in tars.items():
         for one in contents.categories:
-            if names.setdefault(one.id, one.name) != one.name:
+            if name_key(names.setdefault(one.id, one.name)) != name_key(one.name):
                 raise UserError(
                     f"{store.locate(file)}: category {one.id} is both {names[one.id]!r} and "
                     f"{one.name!r}. Give each category one id in all samples."
