@@ -13,6 +13,7 @@ from mcg.data.fingerprints import fingerprint
 from mcg.data.problems import Problem, Problems
 from mcg.data.sample import Sample
 from mcg.data.split import Split
+from mcg.data.unread import tell_unread
 from mcg.runtime.console import track
 
 TINY = 8  # px; one cell of a stride-8 feature map
@@ -83,6 +84,7 @@ def measure(
     classes, faults = len(dataset.classes), Faults(dataset.hint)
     splits = {name: _measure(one, classes, size, faults) for name, one in dataset.splits.items()}
     faults.stop_if_any()
+    tell_unread(dataset)
     for name, split in splits.items():
         train = splits["train"].fingerprints if name != "train" and "train" in splits else None
         for kind, known in {Problem.TRAINING_IMAGE: train, Problem.KNOWN_IMAGE: trained_on}.items():

@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcg.data.dataset import open_dataset
+from mcg.data.fingerprints import History
+from mcg.data.shards.pack import pack
 from mcg.errors import UserError
 from mcg.files import atomic_folder
 from tests.data.writers import (
@@ -36,6 +38,8 @@ GROUPS = [
     ["bus", "car", "train"],
     ["flight 1", "field test"],
     ["field test", "wind test"],
+    ["field test", "model train"],
+    ["test1", "test2"],
     ["north", "pilot training", "test 2"],
 ]
 
@@ -232,3 +236,28 @@ def test_visdrone_video(tmp_path):
     first, second = open_dataset(tmp_path).split("val")
     assert (len(first.labels), first.ignored_xyxy.tolist()) == (0, [[1, 1, 10, 10]])
     assert (second.xyxy.tolist(), second.labels.tolist()) == ([[5, 5, 25, 15]], [3])
+
+
+def test_labelled_images_that_are_left_out_are_counted(tmp_path, cli):
+    write_coco(tmp_path / "data", {"train": SPLITS["train"]})
+    assert "outside" not in cli("stats", tmp_path / "data")[2]
+    write_paired(tmp_path / "data", {"val": SPLITS["val"]}, "{}", "{}", yolo_text)
+    for command in (["stats", tmp_path / "data"], ["pack", tmp_path / "data", tmp_path / "out"]):
+        assert (
+            f"Skipping 1 labelled image outside this coco data set (first: {tmp_path}/data/val/"
+            in cli(*command)[2]
+        )
+
+
+def test_training_says_what_lies_outside_the_splits(tmp_path, capsys):
+    splits = SPLITS | {"bus": [Picture("c.jpg", [("bus", 1, 1, 9, 9)])]}
+    root = write_paired(tmp_path / "data", splits, "images/{}", "labels/{}", yolo_text)
+    pack(root, tmp_path / "out", history=History())
+    assert "not training on 1 labelled image outside the splits" in capsys.readouterr().err
+
+
+def test_a_file_name_may_be_an_address(tmp_path):
+    write_coco(tmp_path, {"val": [Picture("a b.jpg", [])]}, prefix="/data/local-files/?d=x/")
+    file = tmp_path / "annotations/instances_val2017.json"
+    file.write_text(file.read_text().replace("a b", "a%20b"))
+    assert open_dataset(tmp_path).split("val")[0].image == tmp_path / "val2017/a b.jpg"

@@ -46,8 +46,13 @@ def splits_of(folders: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str |
 def _are_splits(siblings: Collection[str]) -> set[str]:
     named = {name: split for name in siblings if (split := split_name(name))}
     if len(named) == len(siblings):
-        flights = all(split == "test" and _prefix(name) for name, split in named.items())
-        return set() if flights else set(named)
+        prefixes = set(map(_prefix, named))
+        tests = set(named.values()) == {"test"} and (len(named) > 1 or "" not in prefixes)
+        # `field test` and `model train` are phrases; `my test` and `my train` are a pattern.
+        phrases = len(prefixes) == len(named) > 1 and all(
+            _prefix(name) and name[len(_prefix(name))] == " " for name in named
+        )
+        return set() if tests or phrases else set(named)
     # Among other names, it takes two of one pattern, as `train` and `val` are.
     by_prefix = defaultdict(set)
     for name, split in named.items():

@@ -21,6 +21,7 @@ from mcg.data.sample import Sample
 from mcg.data.shards.format import FORMAT, INDEX, VERSION
 from mcg.data.shards.selection import select
 from mcg.data.shards.writer import Record, SplitWriter
+from mcg.data.unread import tell_unread
 from mcg.detections.class_map import ClassesLike
 from mcg.errors import UserError
 from mcg.files import atomic_folder, check_writable
@@ -33,7 +34,7 @@ DEFAULT_QUALITY = 90
 
 def pack(
     data: Path | str | Dataset,
-    out: Path,
+    out: Path | str,
     *,
     max_side: int | None = None,
     quality: int | None = None,
@@ -52,7 +53,7 @@ def pack(
         raise UserError(f"--max-side {max_side}: give 32 or more pixels.")
     if quality is not None and not 1 <= quality <= 100:
         raise UserError(f"--quality {quality}: give a JPEG quality from 1 to 100.")
-    check_writable(Path(out))
+    check_writable(out := Path(out).expanduser())
     dataset = (
         data if isinstance(data, Dataset) else open_dataset(data, classes=classes, bands=bands)
     )
@@ -67,7 +68,7 @@ def pack(
         sample = replace(sample, fingerprint=fingerprint(sample))
         return Record.of(sample, *_stored_image(sample, max_side, short_side, quality))
 
-    with atomic_folder(Path(out), data=True) as folder:
+    with atomic_folder(out, data=True) as folder:
         splits: dict[str, Any] = {}
         faults = Faults(dataset.hint)
         for name, (source, positions, problems) in select(dataset, history).items():
@@ -78,6 +79,7 @@ def pack(
             for line in problems.lines(name):
                 notice(line)
         faults.stop_if_any()
+        tell_unread(dataset)
         content: list[Any] = [listed, {name: split["sha256"] for name, split in splits.items()}]
         if dataset.pixel_rule != AS_IT_IS:
             content.append(asdict(dataset.pixel_rule))
@@ -113,7 +115,7 @@ def _stored_image(
         check_image(sample)
         return source if isinstance(source, bytes) else source.read_bytes(), header.extension
     width, height = (max(1, round(side * scale)) for side in header.size)
-    image = load_image(source, sample.place, (width, height), sample.pixel_rule)
+    image = load_image(source, sample.place, (width, height), sample.pixel_rule, strict=True)
     encoded = io.BytesIO()
     image = image.resize((width, height), Image.Resampling.BICUBIC)
     image.save(encoded, "JPEG", quality=quality or DEFAULT_QUALITY)

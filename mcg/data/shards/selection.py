@@ -17,7 +17,7 @@ from mcg.data.sample import Sample
 from mcg.data.split import UNNAMED, Split
 from mcg.data.views import unchanged
 from mcg.errors import UserError
-from mcg.runtime.console import notice
+from mcg.runtime.console import counted, notice
 from mcg.runtime.parallel import parallel_map
 
 
@@ -39,6 +39,11 @@ def select(dataset: Dataset, history: History | None) -> dict[str, Selection]:
     if (pool := next((name for name in pools if name in plan), None)) is None:
         return plan
     train = plan.pop(pool)
+    if history is not None and (other := dataset.splits.get("other")):
+        notice(
+            f"{dataset.path}: not training on {counted(len(other), 'labelled image')} outside the "
+            "splits. `mcg stats` lists them as `other`."
+        )
     held: set[int] = set()
     if "val" in plan:
         held = _val_in_train(train.source, plan["val"].source, copies=history is not None)
