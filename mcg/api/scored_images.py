@@ -16,6 +16,7 @@ from mcg.detections.class_map import ClassesLike, ClassMap
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
 from mcg.eval.benchmark import Scored
+from mcg.images.pixel_rule import AS_IT_IS
 from mcg.model.hub import locate
 from mcg.runtime.console import notice
 
@@ -34,7 +35,7 @@ def scored_images(
     results: bool = False,
 ) -> Scored:
     """With `results`, files are scored too, whose class names are not known yet."""
-    dataset = open_unchecked(data, None, None if classes is None else ClassMap.parse(classes), None)
+    dataset = open_unchecked(data, None, None if classes is None else ClassMap.parse(classes))
     if split_name(split) != "val":
         dataset.split(split)  # a cheap mistake should not wait for torch
     cards = [_card(model) if isinstance(model, Path) else model for model in models]
@@ -108,8 +109,8 @@ def _as_trained(dataset: Dataset, cards: Sequence["Card"], results: bool) -> Dat
         mapped = dataset.listed_classes.names == own[0].names  # as a run's own shards are
         class_map = None if mapped else ClassMap(cards[0].class_map)
     rule = cards[0].pixel_rule if cards else dataset.pixel_rule
-    if rule.bands and dataset.format == "raster":  # its chips are cut from those bands
-        return open_unchecked(dataset.path, None, class_map, rule.bands)
+    if dataset.format == "raster" and rule not in (AS_IT_IS, dataset.pixel_rule):
+        return open_unchecked(dataset.path, None, class_map, rule)  # its chips are cut by the rule
     return dataset.changed(class_map, rule)
 
 

@@ -175,7 +175,7 @@ def open_dataset(
         bands: The bands to take from multi-band images, counted from 1.
     """
     class_map = None if classes is None else ClassMap.parse(classes)
-    dataset = open_unchecked(path, cache, class_map, bands)
+    dataset = open_unchecked(path, cache, class_map, PixelRule.of_bands(bands))
     if class_map:
         class_map.check(dataset.listed_classes)
     return dataset
@@ -185,13 +185,13 @@ def open_unchecked(
     path: Path | str,
     cache: Path | None,
     class_map: ClassMap | None,
-    bands: str | Sequence[int] | None,
+    wanted: PixelRule = AS_IT_IS,
 ) -> Dataset:
     """As `open_dataset`, for a `class_map` that may name a detector's classes too."""
-    path, found, fingerprint = _find(path, cache, PixelRule.of_bands(bands))
+    path, found, fingerprint = _find(path, cache, wanted)
     rule = found.pixel_rule or AS_IT_IS
-    if bands is not None and rule.with_bands(bands) != rule:
-        rule = PixelRule.of_bands(bands)
+    if wanted.bands not in (None, rule.bands):
+        rule = wanted
     return Dataset(path, found, class_map, rule, fingerprint)
 
 

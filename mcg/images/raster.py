@@ -124,9 +124,13 @@ class Raster:
             if MaskFlags.all_valid in flags:
                 return np.ones(shape, bool)
             # A no-data value hides a pixel only where all bands have it: pure red has no blue.
-            bands = [1] if MaskFlags.per_dataset in flags else self._colour_bands
+            bands = [1] if MaskFlags.per_dataset in flags else self._masking_bands()
             masks = self._file.read_masks(bands, window=window, out_shape=(len(bands), *shape))
         return masks.any(0)
+
+    def _masking_bands(self) -> list[int]:
+        """Where there is data is known before three of many bands have been chosen."""
+        return self._colour_bands if self.rule.bands else list(self._file.indexes)
 
     @cached_property
     def _colour_bands(self) -> list[int]:
@@ -165,10 +169,19 @@ class Raster:
     @cached_property
     def _scaling(self) -> PixelRule:
         """One range for the whole raster, or each window would get a contrast of its own."""
+        return replace(self.rule, bands=None).settled(self._values)
+
+    @property
+    def deep_values(self) -> NDArray[np.float64] | None:
+        """Some of its values from all over, if they need scaling. No-data is NaN."""
+        return None if self._file.dtypes[0] == "uint8" else self._values
+
+    @property
+    def _values(self) -> NDArray[np.float64]:
         shape = self.scaled(min(1, 1024 / max(self.width, self.height)))[::-1]
         values = self._bands(None, shape, blend=False).astype(np.float64)
         values[~self._valid(None, shape)] = np.nan
-        return replace(self.rule, bands=None).settled(values)
+        return values
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -7,12 +7,14 @@ import pytest
 import shapely
 from rasterio import Affine
 
+import mcg
 from mcg.data.dataset import open_dataset
 from mcg.data.shards.pack import pack
 from mcg.errors import UserError
 from mcg.images.decode import load_image
+from mcg.images.pixel_rule import PixelRule
 from tests.infer.rasters import NORTH_UP, TURNED, rings, write_geojson, write_raster
-from tests.infer.stand_in import painted, scattered
+from tests.infer.stand_in import exact_detector, painted, scattered
 
 BOXES, LABELS = scattered(896, 768, 32)  # no box crosses a chip's border
 NAMES = [("orange", "pink")[label] for label in LABELS]
@@ -126,3 +128,32 @@ def test_labels_that_could_be_either_file_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"could be labelled by b\.geojson or c\.geojson"):
         open_dataset(tmp_path)
     assert objects(open_dataset(tmp_path / "c.geojson")) == TRUTH
+
+
+def test_a_flagged_feature_is_an_ignored_region(tmp_path):
+    labelled(tmp_path / "a.tif")
+    flags = [{"class": "car", "Difficult": flag} for flag in (None, 1)]
+    write_geojson(tmp_path / "a.geojson", rings([(8, 8, 20, 20), (40, 40, 60, 60)]), flags)
+    ((chip,),) = (dataset := open_dataset(tmp_path)).splits.values()
+    assert objects(dataset) == [(8, 8, 20, 20, "car")]
+    np.testing.assert_allclose(chip.ignored_xyxy, [(40, 40, 60, 60)], atol=0.01)
+
+
+def test_deep_rasters_share_the_range_of_the_training_ones(tmp_path):
+    """Val is a little warmer. With a range of its own it would look the same as train."""
+    for name, ground in ("train/a", 3340), ("val/b", 3400):
+        labelled(tmp_path / f"data/{name}.tif", boxes=BOXES[:3])
+        pixels = np.where(painted(896, 768, BOXES)[..., :1] > 184, 3570, ground)
+        write_raster(tmp_path / f"data/{name}.tif", pixels.astype(np.uint16))
+    packed = pack(tmp_path / "data", tmp_path / "shards")
+    assert (packed.pixel_rule.low, packed.pixel_rule.high) == (3340, 3570)
+    grounds = [np.median(load_image(split[0].image)) for split in packed.splits.values()]
+    assert grounds == pytest.approx([0, 256 * 60 / 230], abs=2)
+
+
+def test_a_raster_of_many_bands_is_scored_with_the_weights_bands(tmp_path):
+    labelled(tmp_path / "val/a.tif", boxes=BOXES[:3])
+    pixels = painted(896, 768, BOXES[:3], LABELS)[..., [1, 1, 2, 1, 0]]
+    write_raster(tmp_path / "val/a.tif", pixels, nodata=1, photometric="MINISBLACK")
+    detector = exact_detector(pixel_rule=PixelRule((5, 4, 3)))
+    assert mcg.evaluate(tmp_path, detector).metrics["AP50"] == pytest.approx(100)

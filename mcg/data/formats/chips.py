@@ -3,7 +3,8 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from itertools import product
 from math import ceil, isqrt, log2
 from pathlib import Path
@@ -33,6 +34,7 @@ SIDES = 128, 512, 4096  # of a chip: the least, the usual and the most
 ENOUGH_CHIPS = 64  # a small area gets smaller chips, until it has so many
 OBJECTS_ACROSS = 5  # a chip is at least so many large objects wide
 VISIBLE = 0.5  # a chip that shows less of an object has it as an ignored region
+_FITTED_RASTERS = 64
 _MASK_SAMPLES = 8  # along a chip's side, to tell whether it has any data
 
 
@@ -99,6 +101,7 @@ def cut(pairs: list[Pair], rule: PixelRule) -> FoundDataset:
     features = {path: read_features(path) for path in dict.fromkeys(p.vector for p in pairs)}
     spellings = {name_key(n): n for one in features.values() for n in sorted(set(one.names))}
     names = tuple(sorted(spellings.values()))
+    rule = _fitted(rule, pairs)
     rasters = [Raster(pair.raster, rule) for pair in pairs]
     metres = float(f"{np.median([_pixel_metres(raster) for raster in rasters]):.4g}")
     problems = Problems()
@@ -119,7 +122,24 @@ def cut(pairs: list[Pair], rule: PixelRule) -> FoundDataset:
             for number, (name, chips) in enumerate(splits.items())
             if chips
         },
+        pixel_rule=None if rule.low is None else rule,
     )
+
+
+def _fitted(rule: PixelRule, pairs: list[Pair]) -> PixelRule:
+    """With one range for the 16-bit or floating-point rasters, fitted to the training ones."""
+
+    def values() -> Iterator[NDArray[np.float64]]:
+        training = [pair for pair in pairs if pair.split in (None, "train")] or pairs
+        for pair in training[:: 1 + len(training) // _FITTED_RASTERS]:
+            # Reading its chips goes on to name a fault.
+            with suppress(UserError), closing(Raster(pair.raster, rule)) as raster:
+                if (found := raster.deep_values) is not None:
+                    yield found
+
+    if rule.low is not None:
+        return rule
+    return replace(replace(rule, bands=None).fitted(values()), bands=rule.bands)
 
 
 def _pixel_metres(raster: Raster) -> NDArray[np.float64]:

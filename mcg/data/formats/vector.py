@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mcg.data.formats.fields import FLAGS
+from mcg.data.formats.text import is_set
 from mcg.detections.classes import clean_name
 from mcg.errors import UserError
 from mcg.images.raster import Raster, reproject
@@ -18,7 +20,7 @@ with needs_extra("geo"):
 
 CLASS_FIELDS = "class", "class_name", "label", "category", "name"  # the first that is there counts
 ONE_CLASS = "object"  # of labels that have no fields to name one
-_NO_CLASS = {"id", "fid", "objectid", "score", "width_m", "height_m", "area"}
+_NO_CLASS = {"id", "fid", "objectid", "score", "width_m", "height_m", "area", *FLAGS}
 _POLYGONS = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
 
 
@@ -80,7 +82,11 @@ def _names(path: Path, fields: dict[str, NDArray[Any]], count: int) -> list[str]
             f"{path}: has no field named class; it has {', '.join(others)}. Rename the one that "
             "holds the class, or remove them if there is only one class."
         )
-    return [ONE_CLASS] * count if field is None else list(map(_text, fields[field].tolist()))
+    names = [ONE_CLASS] * count if field is None else list(map(_text, fields[field].tolist()))
+    for flag in FLAGS & keys.keys():
+        marks = zip(names, fields[keys[flag]].tolist(), strict=True)
+        names = ["ignore" if is_set(mark) else name for name, mark in marks]
+    return names
 
 
 def _text(value: object) -> str:
