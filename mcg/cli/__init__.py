@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -46,10 +47,23 @@ def main(argv: list[str] | None = None) -> None:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    command = parser.parse_args(argv[:1] or ["--help"]).command
+    # A parser quotes the arguments that it refuses, so it first gets them without any password.
+    shown = [_without_secrets(argument) for argument in argv]
+    command = parser.parse_args(shown[:1] or ["--help"]).command
 
     with plain_errors(f"mcg {command}"):
-        parse(import_module(f"mcg.cli.{command}").run, prog=f"mcg {command}", args=argv[1:])
+        run, program = import_module(f"mcg.cli.{command}").run, f"mcg {command}"
+        if shown != argv:
+            parse(wraps(run)(lambda *_, **__: None), prog=program, args=shown[1:])
+        parse(run, prog=program, args=argv[1:])
+
+
+def _without_secrets(argument: str) -> str:
+    if ":/" not in argument:  # which spares help the import
+        return argument
+    from mcg.runtime.console import without_secrets
+
+    return without_secrets(argument.replace(" ", "%20"))
 
 
 @contextmanager

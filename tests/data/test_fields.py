@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import webdataset
 
 import mcg
 from mcg.data.dataset import open_dataset
@@ -38,6 +39,13 @@ def yolo(root, rows, names=("car",)):
     return write(root / "labels/a.txt", rows).parents[1]
 
 
+def tar(root, record):
+    image = write_image(root / ".a.png", (100, 100)).read_bytes()
+    with webdataset.TarWriter(str(root / "val-0.tar")) as writer:
+        writer.write({"__key__": "a", "png": image, "json": record})
+    return write(root / "classes.json", '{"1": "car", "2": "bus"}').parent
+
+
 def boxes(root):
     return open_dataset(root).split("val")[0].xyxy
 
@@ -45,6 +53,13 @@ def boxes(root):
 ROTATED = {
     "cvat coco": lambda root, d: coco(root, [CAR | {"attributes": {"rotation": d}}]),
     "fiftyone coco": lambda root, d: coco(root, [CAR | {"rotation": d}]),
+    "listed": lambda root, d: coco(
+        root, [CAR | {"attributes": [{"name": "Rotation", "value": d}]}]
+    ),
+    "coco in a tar": lambda root, d: tar(root, [CAR | {"attributes": {"rotation": d}}]),
+    "corners in a tar": lambda root, d: tar(
+        root, {"xyxy": [[20, 45, 80, 55]], "labels": [1], "rotation": [d]}
+    ),
     "cvat voc": lambda root, d: voc(
         root,
         f"<name>car</name>{BOX}<attributes><attribute><name>rotation</name><value>{d}</value>"
@@ -73,6 +88,8 @@ def test_other_ways_to_write_a_box(tmp_path):
     for root in (
         coco(tmp_path / "a", [corners]),
         voc(tmp_path / "b", f"<name>car</name><polygon>{points}</polygon>"),
+        tar(tmp_path / "c", [corners | {"area": None}]),
+        coco(tmp_path / "d", [CAR | {"attributes": {"angle": "front"}}]),
     ):
         assert boxes(root).tolist() == [[20, 45, 80, 55]]
 
@@ -85,6 +102,13 @@ def test_other_ways_to_write_a_box(tmp_path):
         (lambda root: coco(root, [CAR | {"category_name": "bus"}], ["car", "bus"]), "is 'bus'"),
         (lambda root: yolo(root, "0 .5 .5 .2 .1 90\n0 .2 .2 .2 .1 90"), "If it is an angle"),
         (lambda root: yolo(root, "0 .5 .5 .2 .1 -0.4"), "If it is an angle"),
+        (lambda root: yolo(root, "0 .5 .5 .2 .1 .9 .8\n" * 10), "hardly all triangles"),
+        (lambda root: coco(root, [CAR | {"attributes": {"Angle": 30}}]), "degrees or in radians"),
+        (lambda root: tar(root, [CAR | {"theta": 1.2}]), "key a: .* degrees or in radians"),
+        (lambda root: tar(root, [CAR | {"category_name": "bus"}]), "is 'bus'"),
+        (lambda root: voc(root, f"<name>car</name>{BOX}{BOX}"), "has 2 <bndbox>"),
+        (lambda root: coco(root, [CAR | {"bbox": [0.2, 0.4, 0.6, 0.1]}]), "to be fractions"),
+        (lambda root: tar(root, {"xyxy": [[0.2, 0.4, 1, 0.5]], "labels": [1]}), "to be fractions"),
     ],
 )
 def test_a_field_of_unknown_meaning_is_refused(tmp_path, make, cause):
@@ -99,10 +123,17 @@ def test_a_yolo_rows_confidence_and_track_are_no_points(tmp_path, shape, extra):
     assert boxes(yolo(tmp_path, f"0 {shape} {extra}{second}"))[0].tolist() == [40, 45, 60, 55]
 
 
+@pytest.mark.parametrize("extra", ["0 0", "0 2", "-1 -1", "0.9 -1", "0 0.9", "0 1 0 0"])
+def test_a_yolo_rows_flags_are_no_points(tmp_path, extra):
+    assert boxes(yolo(tmp_path, f"0 .5 .5 .2 .1 {extra}")).tolist() == [[40, 45, 60, 55]]
+
+
 def test_key_points_and_polygons_that_look_like_tracks(tmp_path):
     assert boxes(yolo(tmp_path, "0 .5 .5 .2 .1 .4 .5 2 .6 .5 1")).tolist() == [[40, 45, 60, 55]]
     rows = "0 .1 .2 .9 .2 .5 1\n0 .1 .2 .9 .2 .9 .8 .1 .8"
     assert boxes(yolo(tmp_path, rows)).tolist() == [[10, 20, 90, 100], [10, 20, 90, 80]]
+    assert boxes(yolo(tmp_path, "0 .1 .2 .9 .2 .5 .8")).tolist() == [[10, 20, 90, 80]]
+    assert boxes(yolo(tmp_path, "0 0 0 1 1 1 0 0 1")).tolist() == [[0, 0, 100, 100]]
 
 
 REGION = {"image_id": 1, "category_id": 1, "bbox": [10, 60, 80, 35]}
@@ -110,6 +141,13 @@ REGION_BOX = "<bndbox><xmin>10</xmin><ymin>60</ymin><xmax>90</xmax><ymax>95</yma
 NOT_COUNTED = {
     "ignore": lambda root: coco(root, [CAR, REGION | {"ignore": 1}]),
     "attribute": lambda root: coco(root, [CAR, REGION | {"attributes": {"Difficult": True}}]),
+    "extra": lambda root: coco(root, [CAR, REGION | {"extra": {"ignore": 1}}]),
+    "voc attribute": lambda root: voc(
+        root,
+        f"<name>car</name>{BOX}",
+        f"<name>car</name><difficult>0</difficult>{REGION_BOX}<attributes><attribute>"
+        "<name>Difficult</name><value>True</value></attribute></attributes>",
+    ),
     "iscrowd": lambda root: coco(root, [CAR, REGION | {"iscrowd": 1}]),
     "category": lambda root: coco(root, [CAR, REGION | {"category_id": 2}], ["car", "DontCare"]),
     "yolo": lambda root: yolo(root, "1 .5 .5 .6 .1\n0 .5 .775 .8 .35", ["don't care", "car"]),
@@ -137,6 +175,14 @@ def test_what_is_not_to_be_counted_is_skipped_everywhere(tmp_path, how):
             assert (scored.metrics["AP"], scored.scores.objects) == (pytest.approx(100), 1)
 
 
+def test_flags_in_a_tar_mark_ignored_regions(tmp_path):
+    corners = {"xyxy": [[20, 45, 80, 55], [10, 60, 90, 95]], "labels": [1, 1]}
+    for record in ([CAR, REGION | {"ignore": 1}], corners | {"difficult": [False, True]}):
+        sample = open_dataset(tar(tmp_path, record)).split("val")[0]
+        assert sample.xyxy.tolist() == [[20, 45, 80, 55]]
+        assert sample.ignored_xyxy.tolist() == [[10, 60, 90, 95]]
+
+
 @pytest.mark.parametrize("kind", ["coco", "yolo", "voc"])
 def test_converted_visdrone_reads_and_scores_as_the_original(tmp_path, kind):
     names = ["ignored regions", *NAMES, "others"]
@@ -160,8 +206,11 @@ def test_converted_visdrone_reads_and_scores_as_the_original(tmp_path, kind):
             *(f"<name>{names[k]}</name>{box.format(x, y, x + w, y + h)}" for k, x, y, w, h in rows),
         )
     found = results(tmp_path / "found.json", 4)
-    for data in (root, tmp_path / "native"):
+    packed = pack(root.rename(root := tmp_path / "val"), tmp_path / "shards")
+    tars = packed.path / "*.tar"  # read as anyone's, without the index
+    for data in (root, tmp_path / "native", tars):
         sample = open_dataset(data).split("val")[0]
+        assert sample.fingerprint == (packed.split("val")[0].fingerprint if data == tars else None)
         assert sample.untrained_xyxy.tolist() == [[10, 60, 90, 95], [2, 2, 12, 12]]
         # As in published scores, coco takes no notice of VisDrone's regions.
         for protocol, ap in [("visdrone", 100), ("coco", 50)]:
@@ -179,6 +228,21 @@ def test_others_is_a_class_anywhere_else(tmp_path):
 def test_in_results_a_name_counts_for_more_than_a_number(tmp_path, extra):
     root = coco(tmp_path / "data", [CAR], ["car", "bus"])
     assert mcg.evaluate(root, results=results(tmp_path / "r.json", 1, extra)).metrics["AP"] == 50
+
+
+def test_in_a_whole_coco_file_of_results_too(tmp_path):
+    root = coco(tmp_path / "data", [CAR], ["car", "bus"])
+    found = coco(tmp_path / "r", [CAR | {"score": 0.9, "category_name": "car"}], ["bus", "car"])
+    assert mcg.evaluate(root, results=found / "val.json").metrics["AP"] == pytest.approx(100)
+
+
+def test_results_that_are_one_class_off_are_refused(tmp_path):
+    """Ultralytics writes COCO results from 1 for labels that count from 0."""
+    root = yolo(tmp_path / "data", "0 .5 .5 .6 .1\n0 .4 .75 .2 .1", ["car", "bus"])
+    found = results(tmp_path / "r.json", 1)
+    with pytest.raises(UserError, match=r"Pass --id-offset -1\.$"):
+        mcg.evaluate(root, results=found)
+    assert mcg.evaluate(root, results=found, id_offset=-1).metrics["AP"] == pytest.approx(100)
 
 
 def test_results_that_call_a_class_something_else_need_a_mapping(tmp_path):
@@ -200,9 +264,17 @@ def test_deep_nesting_is_refused(tmp_path, cli, file):
     assert status == 2 and f"{file}: its lists or mappings are nested too deeply" in error
 
 
-def test_coco_labels_take_under_three_times_their_size(tmp_path):
-    row = CAR | {"bbox": [120.5, 245.25, 60.5, 10.75], "area": 650.375, "iscrowd": 0}
-    root = coco(tmp_path, [row | {"id": key} for key in range(45_000)])
+@pytest.mark.parametrize("each", [2, 5000])
+def test_coco_labels_take_under_three_times_their_size(tmp_path, monkeypatch, each):
+    monkeypatch.setattr("mcg.data.formats.coco_file._BATCH", 200)  # as small a part as of real ones
+    row = CAR | {"bbox": [120, 245, 60, 10], "area": 600, "iscrowd": 0}
+    images = [
+        {"id": key, "file_name": f"{key:012}.jpg", "width": 640, "height": 480}
+        for key in range(10_000 // each)
+    ]
+    rows = [row | {"id": key, "image_id": key // each} for key in range(10_000)]
+    document = {"images": images, "annotations": rows, "categories": [{"id": 1, "name": "car"}]}
+    root = write(tmp_path / "val.json", json.dumps(document, separators=(",", ":"))).parent
     tracemalloc.start()
     len(open_dataset(root).split("val"))
     peak = tracemalloc.get_traced_memory()[1]
@@ -217,7 +289,19 @@ def test_names_and_passwords_do_not_reach_the_terminal(tmp_path, cli):
         ["stats", root, "--classes", "bus"],
         ["eval", "--data", root, "--results", "http://ann:s3cret@127.0.0.1:9/r.json?key=s3cret"],
         ["eval", "--data", root, "--weights", "HTTPS://ann:s3cret@127.0.0.1:9/w"],
+        ["stats", root, "rtsp://ann:s3cret@127.0.0.1:9/live"],
+        ["rtsp://ann:s3cret@127.0.0.1:9/live"],
         ["stats", "NOSUCH://ann:s3cret@127.0.0.1:9/shards"],
     ):
         shown = "".join(cli(*command)[1:])
         assert shown and not any(secret in shown for secret in ("\x1b", "\x07", "s3cret"))
+
+
+def test_a_zeroed_jpeg_in_a_tar_is_named(tmp_path, cli):
+    content = write_image(tmp_path / ".a.jpg", (400, 400)).read_bytes()
+    damaged = content[:20_000] + bytes(2**15) + content[20_000 + 2**15 :]
+    with webdataset.TarWriter(str(tmp_path / "val-0.tar")) as writer:
+        writer.write({"__key__": "a", "jpg": damaged, "json": [CAR]})
+    for command in (["stats", tmp_path], ["pack", tmp_path, tmp_path / "b", "--quality", 80]):
+        status, _, error = cli(*command)
+        assert status == 2 and "val-0.tar, key a: cannot be decoded (Corrupt JPEG" in error

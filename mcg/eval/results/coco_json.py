@@ -12,7 +12,7 @@ import numpy as np
 from mcg.data.formats.coco_file import Annotation, Sections, batches, boxes_of, parse
 from mcg.data.formats.text import numbers
 from mcg.data.sample import Sample
-from mcg.detections.classes import Classes
+from mcg.detections.classes import Classes, match_names
 from mcg.errors import UserError
 from mcg.eval.results.rows import ImageNames, Rows
 from mcg.geometry.boxes import around_rotated, xywh_to_xyxy, xyxy_to_xywh
@@ -51,6 +51,14 @@ def read_coco(file: Path, samples: Sequence[Sample]) -> Rows:
     # Tools that know no names write the number again.
     named = all(isinstance(name, str) for name in names) and not all(map(str.isdecimal, names))
     rows = Rows(np.array(images, np.int64), xywh, scores, ids, place, classes)
+    if named and classes:
+        used = sorted(set(names))
+        labels = dict(zip(used, match_names(used, classes.names), strict=True))
+        listed = [
+            classes.ids[labels[name]] if labels[name] >= 0 else key
+            for name, key in zip(names, ids, strict=True)
+        ]
+        return replace(rows, ids=np.array(listed, np.float64))
     return replace(rows, names=names) if named else rows
 
 

@@ -1,4 +1,4 @@
-"""YOLO results without names may count their classes from another number than the data does."""
+"""Results without names may count their classes from another number than the data does."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _CLEARLY = 4  # times as many must agree after a shift
 
 
 def check_numbering(
-    path: Path, found: Sequence[Detections], samples: Sequence[Sample], id_offset: int
+    path: Path, found: Sequence[Detections], samples: Sequence[Sample], id_offset: int, yolo: bool
 ) -> None:
     """An unknown id gives a shift away, unless the first or last class was never detected."""
     if not found:
@@ -32,7 +32,8 @@ def check_numbering(
         gaps.update((ids[sample.labels[columns]] - ids[one.labels[rows]]).tolist())
     for shift in shifts:
         if gaps[shift] > max(1, _CLEARLY * gaps[0], gaps.total() / 2):
+            names = ", or name them, from 0, in a classes.txt in that folder" * yolo
             raise UserError(
                 f"{path}: its classes are one off those of the labels under them. Pass --id-offset "
-                f"{id_offset + shift}, or name them, from 0, in a classes.txt in that folder."
+                f"{id_offset + shift}{names}."
             )

@@ -61,8 +61,8 @@ def read_results(
             f"(first: {samples[empty[0]].name})"
         )
     results = [found[part] for part in np.split(order, counts.cumsum())[:-1]]
-    if rows.yolo and not rows.classes and listed == classes:
-        check_numbering(path, results, samples, id_offset)
+    if not (rows.classes or rows.names) and listed == classes:
+        check_numbering(path, results, samples, id_offset, rows.yolo)
     return list(map(class_map, results)) if class_map else results
 
 
