@@ -20,6 +20,7 @@ from mcg.errors import UserError
 PARTIAL_SUFFIX = ".partial"
 OUTPUT_MARK = ".mcg-output"  # lists the entries of its folder that mcg wrote, or `*` for all
 
+PRE_LABELS = "."  # in that list: the folder is data, but no part of the folders above it
 _SCRATCH = re.compile(rf"\.(.*)\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}")
 _INSIDE = "mcg"  # what a scratch folder is called when it lies in the folder that it will fill
 _NEVER_DATA = {".csv", ".fingerprints", ".html", ".idx", ".json", ".tar"}

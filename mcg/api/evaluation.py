@@ -80,7 +80,7 @@ def evaluate(
             "a Detector has its size, tile, NMS and device. Give them to Detector.load."
         )
 
-    with atomic_folder(Path(out)) if out else nullcontext() as scratch:
+    with atomic_folder(Path(out).expanduser()) if out else nullcontext() as scratch:
         models = [] if results else [path if isinstance(source, Path | str) else source.card]
         scored = scored_images(data, split, models, classes, include_trained, bool(results))
         benchmark = Benchmark(data, split, protocol, engine, threshold, scored)
@@ -150,7 +150,7 @@ def compare(
     offsets = _for_each(count, "--id-offset", id_offsets or [0])
     paths = [locate(detector) for detector in detectors]
 
-    with atomic_folder(Path(out)) if out else nullcontext() as scratch:
+    with atomic_folder(Path(out).expanduser()) if out else nullcontext() as scratch:
         models = list(filter(_is_weights, paths))
         scored = scored_images(data, split, models, classes, include_trained, len(models) < count)
         benchmark = Benchmark(data, split, protocol, threshold=threshold, scored=scored)

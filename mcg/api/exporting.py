@@ -7,6 +7,7 @@ from mcg.files import atomic_folder
 from mcg.geometry.size import Size
 from mcg.model.hub import MODEL, locate
 from mcg.model.weights import Weights
+from mcg.runtime.choices import check_choice
 from mcg.runtime.console import notice
 from mcg.train.model_card import Credits, model_card
 
@@ -31,6 +32,7 @@ def export(
     from mcg.infer.onnx.export import export as export_end_to_end
     from mcg.infer.onnx.qgis import export_for_qgis
 
+    check_choice("--for", target, Literal["qgis"])
     loaded, file = Weights.load(weights), Path(out).expanduser()
     sized = loaded.at(Size.parse(size or loaded.size))
     if target == "qgis":

@@ -1,5 +1,6 @@
 """What a detector finds in one image."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -69,8 +70,9 @@ class Detections:
         counts = zip(self.classes.names, np.bincount(self.labels).tolist(), strict=False)
         return {name: count for name, count in counts if count}
 
-    def only(self, *names: str) -> "Detections":
-        """Those of the named classes: `found.only("car", "van")`."""
+    def only(self, *classes: str | Iterable[str]) -> "Detections":
+        """Those of the named classes: `found.only("car", "van")`, or a list of them."""
+        names = [name for some in classes for name in ([some] if isinstance(some, str) else some)]
         labels = match_names(names, self.classes.names)
         if -1 in labels:
             known = ", ".join(self.classes.names)

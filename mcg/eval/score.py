@@ -17,6 +17,7 @@ from mcg.eval.curves import rankings
 from mcg.eval.diagnosis import Diagnosis, diagnose
 from mcg.eval.matching import overlapping
 from mcg.eval.tables import Floats, Ints, found_of, objects_of
+from mcg.runtime.choices import check_choice
 
 Protocol = Literal["coco", "visdrone"]
 Engine = Literal["numpy", "pycocotools"]
@@ -156,6 +157,8 @@ def _skipping(sample: Sample, protocol: Protocol, detected: Ints) -> Sample:
 
 
 def check_engine(protocol: Protocol, engine: Engine) -> None:
+    check_choice("--protocol", protocol, Protocol)
+    check_choice("--engine", engine, Engine)
     if engine == "pycocotools" and protocol != "coco":
         raise UserError(f"pycocotools has no {protocol} protocol. Leave --engine out.")
 

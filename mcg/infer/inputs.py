@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -11,12 +12,15 @@ from pathlib import Path
 from mcg.data.formats.rasters import TIFF_SUFFIXES
 from mcg.errors import UserError
 from mcg.images.decode import IMAGE_SUFFIXES, sample_names
+from mcg.runtime.console import counted, notice
 from mcg.runtime.limits import MAX_PIXELS
 from mcg.runtime.walk import suffix_of, walk
 
 VIDEO_SUFFIXES = frozenset(
-    {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm"}
+    {".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov"}
+    | {".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"}
 )
+_UNREAD_SUFFIXES = frozenset({".arw", ".avif", ".cr2", ".dng", ".heic", ".heif", ".jp2", ".nef"})
 SCHEMES = "rtsp", "rtsps", "rtmp", "rtmps", "http", "https"
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://?([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
@@ -56,24 +60,39 @@ def find_stream(source: Path | str) -> Stream | None:
     return Stream(text) if _CAMERA.fullmatch(text) else None
 
 
-def find_sources(source: Path | str) -> Sources:
-    """What a file, a folder, a glob pattern or an address names, by distinct names."""
-    if stream := find_stream(source):
+def find_sources(source: Path | str | Sequence[Path | str]) -> Sources:
+    """What a file, a folder, a glob pattern, an address or a list names, by distinct names."""
+    root = None
+    if not isinstance(source, Path | str):
+        files = list(dict.fromkeys(Path(one).expanduser() for one in source))
+    elif stream := find_stream(source):
         return {"stream": stream}
-    path, known = Path(source).expanduser(), IMAGE_SUFFIXES | VIDEO_SUFFIXES
-    if path.is_dir():
-        files, root = [path / file for file in walk(path) if suffix_of(file) in known], path
+    elif (path := Path(source).expanduser()).is_dir():
+        files, root = _readable([path / file for file in walk(path)]), path
+    elif path.is_file():
+        files = [path]
     else:
-        matches = glob.iglob(str(path), recursive=True)  # noqa: PTH207
-        files = (
-            [path] if path.is_file() else sorted(Path(m) for m in matches if suffix_of(m) in known)
-        )
-        root = Path(os.path.commonpath([file.absolute().parent for file in files] or [Path()]))
+        files = _readable(sorted(map(Path, glob.iglob(str(path), recursive=True))))  # noqa: PTH207
     if not files:
         raise UserError(
             f"{source}: no images or videos here. Name a file, a folder, a glob or a stream."
         )
+    root = root or Path(os.path.commonpath([file.absolute().parent for file in files]))
     return dict(zip(sample_names(files, root), files, strict=True))
+
+
+def _readable(files: list[Path]) -> list[Path]:
+    """Photos of other kinds would be missing from the counts, unless a JPEG lies beside them."""
+    known = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    found = [file for file in files if suffix_of(file.name) in known]
+    others = [file for file in files if suffix_of(file.name) in _UNREAD_SUFFIXES]
+    stems = {file.with_suffix("") for file in found} if others else set()
+    if unread := [file for file in others if file.with_suffix("") not in stems]:
+        notice(
+            f"Skipping {counted(len(unread), 'image')} in an unsupported format (first: "
+            f"{unread[0]}). Convert them to JPEG, PNG or TIFF."
+        )
+    return found
 
 
 def find_video(source: Path | str) -> Path | Stream:

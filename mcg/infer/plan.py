@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from numpy.typing import ArrayLike
 
@@ -11,6 +11,7 @@ from mcg.detections.labels import LabelFormat
 from mcg.errors import UserError
 from mcg.infer.inputs import Sources, is_video
 from mcg.infer.video.options import VideoOptions
+from mcg.runtime.choices import check_choice
 
 OutputFormat = Literal["visdrone", "coco", "yolo", "csv", "geojson", "gpkg"]
 MAP_FORMATS = "geojson", "gpkg"
@@ -30,12 +31,8 @@ class Plan:
     video: VideoOptions
 
     def __post_init__(self) -> None:
-        for option, value, known in (
-            ("--format", self.format, get_args(OutputFormat)),
-            ("--as-labels", self.as_labels, get_args(LabelFormat)),
-        ):
-            if value is not None and value not in known:
-                raise UserError(f"{option} {value}: give one of {', '.join(known)}.")
+        check_choice("--format", self.format, OutputFormat)
+        check_choice("--as-labels", self.as_labels, LabelFormat)
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise UserError(f"--threshold {self.threshold}: give a score from 0 to 1.")
         if self.as_labels and (self.format or self.for_scoring):

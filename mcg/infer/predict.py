@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mcg.detections.class_map import ClassesLike, ClassMap
 from mcg.detections.labels import LabelFormat
 from mcg.errors import UserError
-from mcg.files import atomic_folder
+from mcg.files import PRE_LABELS, atomic_folder, mark_output
 from mcg.infer.inputs import Stream, find_sources
 from mcg.infer.plan import OutputFormat, Plan
 from mcg.infer.summary import Interrupted, Summary
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def predict(
     detector: "Detector | Path | str",
-    source: Path | str | Mapping[str, Path | Stream],
+    source: Path | str | Sequence[Path | str] | Mapping[str, Path | Stream],
     out: Path | str,
     format: OutputFormat | None = None,
     threshold: float | None = None,
@@ -48,7 +48,7 @@ def predict(
     Args:
         detector: A `Detector`, or weights for one.
         source: An image, a GeoTIFF, a video, a folder or glob of those, a stream's address, a
-            camera, or files by the names that their results are to have.
+            camera, a list of files, or files by the names that their results are to have.
         out: A new or empty folder.
         format: `visdrone`, `coco`, `yolo` or `csv`, or for rasters `geojson` or `gpkg`. By default
             `visdrone`, and `geojson` too for georeferenced rasters.
@@ -91,6 +91,8 @@ def predict(
     summary = Summary(Path(out).expanduser())
     failure = None
     with stop_requests() as stop, atomic_folder(summary.out, data=bool(as_labels)) as folder:
+        if as_labels:
+            mark_output(folder, [PRE_LABELS])
         try:
             with ExitStack() as files:
                 Job(detector, plan, folder, files, stop, summary).run()

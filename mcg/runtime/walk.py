@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
-from mcg.files import output_in
+from mcg.files import OUTPUT_MARK, PRE_LABELS, output_in
+from mcg.runtime.console import notice
 
 _STRAY = {"__MACOSX", "@eaDir", "lost+found"}  # left by macOS, Synology drives and Linux
 
@@ -26,6 +28,9 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path], output: bool) -> It
     skipped = _STRAY if output else _STRAY | output_in(folder)
     if real in above or "*" in skipped:  # the first is a link back to a parent
         return
+    if prefix and PRE_LABELS in skipped:
+        _tell_skipped(real)
+        return
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.startswith(".") or entry.name in skipped:
@@ -34,3 +39,11 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path], output: bool) -> It
                 yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real}, output)
             else:
                 yield prefix + entry.name
+
+
+@cache
+def _tell_skipped(folder: Path) -> None:
+    notice(
+        f"{folder}: skipped, as it holds pre-labels. Name that folder to read them, or delete its "
+        f"{OUTPUT_MARK} once they are corrected."
+    )

@@ -30,6 +30,10 @@ def test_conversions():
     assert (theirs.confidence.tolist(), theirs.class_id.tolist()) == ([0.75, 0.5], [1, 0])
 
 
+def test_classes_may_come_as_a_list():
+    assert FOUND.only(["Car"]).names == ["car"] and len(FOUND.only({"car"}, "van")) == 2
+
+
 def test_a_position_or_a_loop_gives_single_detections():
     assert FOUND[-1].to_numpy().tolist() == [[40, 5, 50, 9, 0.5, 0]]
     assert [one.names for one in FOUND] == [["van"], ["car"]]

@@ -10,6 +10,7 @@ import mcg
 from mcg.data.dataset import open_dataset
 from mcg.detections import Classes
 from mcg.images.decode import load_image
+from tests.data.writers import SPLITS, contents, write_paired, yolo_text
 from tests.infer.stand_in import exact_detector, painted, scattered
 from tests.infer.test_video import write_video
 
@@ -140,3 +141,12 @@ def test_earlier_yolo_results_score_rightly_or_are_refused(cli, exact, tmp_path)
 
     assert scored("voc") == 100
     assert "Pass --id-offset -1" in scored("yolo") and scored("yolo", "--id-offset", -1) == 100
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_pre_labels_inside_a_data_set_are_no_part_of_it(tmp_path, capsys, format):
+    root = write_paired(tmp_path, SPLITS, "images/{}", "labels/{}", yolo_text)
+    before = contents(root)
+    mcg.predict(exact_detector(), root / "images", root / "draft", as_labels=format)
+    assert contents(root) == before and "draft: skipped" in capsys.readouterr().err
+    assert len(open_dataset(root / "draft").split("train")) == 4

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import mcg
 from mcg import Detector
 from mcg.data.dataset import open_dataset
 from mcg.data.scenes import write_scenes
@@ -117,3 +118,17 @@ def test_eval_and_compare_take_weights_and_reduced_shards_score_in_original_pixe
     cli("pack", tmp_path / "scenes", tmp_path / "small", "--max-side", "64")
     found = next(detector.candidates(open_dataset(tmp_path / "small").split("val")))
     assert 64 < found.xyxy.max() <= 128
+
+
+def test_a_list_of_files_is_a_source(weights, photos, tmp_path):
+    some = [photos / "a.b.png", str(photos / "deep/a b.JPG")]
+    assert mcg.predict(weights, some, tmp_path / "out", draw=False).images == 2
+    assert files(tmp_path / "out") == ["a.b.txt", "deep/a b.txt"]
+
+
+def test_photos_that_cannot_be_counted_are_named(cli, weights, photos, tmp_path):
+    for name in ("a.b.DNG", "phone.HEIC"):  # the first has its JPEG
+        (photos / name).touch()
+    status, _, error = cli("predict", weights, photos, "--out", tmp_path / "out", "--no-draw")
+    assert status == 0 and "Skipping 1 image in an unsupported format" in error
+    assert "phone.HEIC" in error

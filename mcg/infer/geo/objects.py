@@ -1,6 +1,7 @@
 """Detections with their places on the ground, and the vector files that hold them."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +30,7 @@ class MapObjects:
     def __len__(self) -> int:
         return len(self.detections)
 
-    def only(self, *names: str) -> "MapObjects":
+    def only(self, *names: str | Iterable[str]) -> "MapObjects":
         """Those of the named classes."""
         return MapObjects(self.detections.only(*names), self.raster)
 
