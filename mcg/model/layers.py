@@ -3,10 +3,9 @@
 from itertools import pairwise
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from mcg import ops
-from mcg.ops.dense import linear
+from mcg.ops.dense import attention, linear
 from mcg.ops.norm.passes import Activation
 
 
@@ -71,5 +70,5 @@ class SelfAttention(nn.Module):
             for tensor in (self.query(placed), self.key(placed), self.value(x))
         )
         mask = None if visible is None else visible[:, None]
-        attended = F.scaled_dot_product_attention(query, key, value, mask)
+        attended = attention(query, key, value, mask)
         return self.output(attended.transpose(1, 2).flatten(2))

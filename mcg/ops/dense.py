@@ -13,6 +13,7 @@ from mcg.ops.registry import operator
 
 # Below this many multiply-adds, a convolution's set-up costs more than it saves.
 _SMALL = 2**23
+_LONGEST_PLAIN = 1200  # queries, beyond which their whole matrix takes too much memory
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -45,6 +46,17 @@ def add_linear_(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """Adds x's product with `weight` to the matrix `total`. A GPU does both at once."""
     rows = x.flatten(0, -2)
     return total.addmm_(rows, weight.T) if native.on_gpu(x) else total.add_(linear(rows, weight))
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:
+    """`F.scaled_dot_product_attention`. In bfloat16 a CPU's plain products are twice as fast."""
+    plain = query.dtype == torch.bfloat16 and not native.on_gpu(query) and has_kernel(query)
+    if not plain or query.shape[-2] > _LONGEST_PLAIN:
+        return F.scaled_dot_product_attention(query, key, value, visible)
+    logits = (query * query.shape[-1] ** -0.5) @ key.mT
+    if visible is not None:
+        logits += torch.where(visible, 0, -torch.inf).to(logits.dtype)
+    return logits.softmax(-1) @ value
 
 
 def _convolve(pixels: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:

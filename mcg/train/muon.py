@@ -15,12 +15,26 @@ LAUNCH = 10**9
 
 
 def orthogonalize(x: Tensor) -> Tensor:
-    """Five Newton-Schulz steps on (N, rows, columns), whose rows are the shorter side."""
-    for _ in range(5):
+    """Five Newton-Schulz steps on (N, rows, columns), whose rows are the shorter side.
+
+    Each multiplies x by a polynomial of its Gram matrix, so the steps can run on that smaller
+    matrix alone. Two at a time at most: with three, bfloat16's errors can grow without bound.
+    """
+    for steps in (2, 2, 1):
         gram = x @ x.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
-        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
+        total = factor = _polynomial(gram)
+        for _ in range(steps - 1):
+            gram = factor @ gram @ factor
+            factor = _polynomial(gram)
+            total = factor @ total
+        x = total @ x
     return x
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    result = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+    result.diagonal(dim1=1, dim2=2).add_(3.4445)
+    return result
 
 
 class Group(NamedTuple):
@@ -54,7 +68,7 @@ class Muon:
         for bucket, x in zip(self.buckets, self.inputs, strict=True):
             for group, place in zip(bucket, _places(bucket, x), strict=True):
                 torch.add(group.gradients, group.momenta, alpha=MOMENTUM, out=place)
-            norms = torch.linalg.vector_norm(x, dim=2, dtype=native.real_dtype(x))
+            norms = torch.linalg.vector_norm(x, dim=2)  # by rows first, which fills a GPU
             x /= torch.linalg.vector_norm(norms, dim=1).add_(1e-12)[:, None, None]
             for group, update in zip(bucket, _places(bucket, orthogonalize(x)), strict=True):
                 # This scale gives the update the size of AdamW's, so that one rate serves both.

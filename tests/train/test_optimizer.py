@@ -6,6 +6,7 @@ from torch import nn
 
 from mcg import build_model
 from mcg.ops import native
+from mcg.train.muon import orthogonalize
 from mcg.train.optimizer import Optimizer, trainable
 from mcg.train.recipe import load_recipe
 
@@ -25,7 +26,7 @@ def test_steps_are_those_of_torchs_optimisers(kind):
     start, theirs = deepcopy(ours), deepcopy(ours)
     recipe = load_recipe(optimizer=kind, weight_decay=0.5, clip=1e9)
     optimizer, matrices = (
-        Optimizer(trainable(ours), recipe, torch.bfloat16),
+        Optimizer(trainable(ours), recipe, torch.float32),
         [layer.weight for layer in theirs],
     )
     settings = {"lr": 1e-2, "weight_decay": 0.5}
@@ -43,8 +44,30 @@ def test_steps_are_those_of_torchs_optimisers(kind):
     for a, b, before in zip(
         ours.parameters(), theirs.parameters(), start.parameters(), strict=True
     ):
-        # Muon's products are in bfloat16 on both sides.
+        # The products of torch's Muon are in bfloat16.
         assert (a - b).norm() < (0.03 if kind == "muon" else 1e-4) * (b - before).norm()
+
+
+@pytest.mark.parametrize("decay", [0, 0.5, 1, 2, 4, 20])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.bfloat16, 0.1)])
+def test_singular_values_follow_the_polynomial_however_they_fall(decay, dtype, tolerance):
+    torch.manual_seed(0)
+    left, right = (torch.linalg.qr(torch.randn(4, n, 64).double())[0] for n in (64, 576))
+    values = nn.functional.normalize(torch.arange(1.0, 65).double() ** -decay, dim=0)
+    x = ((left * values) @ right.mT).to(dtype)
+    left, values, right = torch.linalg.svd(x.double(), full_matrices=False)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    expected = (left * values[:, None]) @ right
+    assert (orthogonalize(x) - expected).norm() < tolerance * expected.norm()
+
+
+def test_bfloat16_stays_stable_on_gradients_of_low_rank_and_uneven_rows():
+    torch.manual_seed(0)
+    left = torch.randn(3000, 32, 2) * torch.rand(3000, 1, 2) * (2 * torch.randn(3000, 32, 1)).exp()
+    x = left @ torch.randn(3000, 2, 64)
+    update = orthogonalize((x / x.norm(dim=(1, 2), keepdim=True)).bfloat16())
+    assert torch.linalg.matrix_norm(update.float(), 2).max() < 1.25
 
 
 def test_muon_leaves_thin_matrices_and_the_sampling_layers_to_adamw():
