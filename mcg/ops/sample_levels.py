@@ -31,7 +31,8 @@ class Levels:
 
     def __init__(self, maps: Sequence[Tensor]) -> None:
         self.native, self.dtype = native.has_kernel(maps[0]), maps[0].dtype
-        self.maps, self.stand_ins = list(maps), list[Tensor]()
+        self.maps = list(maps)
+        self.stand_ins: list[Tensor] = []
         if self.native:
             stored = [native.storable(x).contiguous() for x in maps]
             self.maps = [x.detach() for x in stored]

@@ -90,8 +90,14 @@ def test_notice_for_an_unfit_driver(fake_gpu, capsys):
     assert "Update the NVIDIA driver" in the_one_notice(fake_gpu((9, 0)), capsys)
 
 
-def test_the_compiler_takes_a_gpus_readiness_as_a_constant():
-    assert vars(native._cuda_ready) == vars(torch.compiler.assume_constant_result(lambda: None))
+def test_the_compiler_takes_a_gpus_readiness_as_a_constant(fake_gpu):
+    on_old_gpu = fake_gpu((7, 5))
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def step(x):
+        return x + 1 if native.has_kernel(on_old_gpu) else x - 1
+
+    assert step(torch.zeros(1)) == -1
 
 
 def test_ops_that_were_never_built(monkeypatch):

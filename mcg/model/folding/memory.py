@@ -139,13 +139,12 @@ class _Scoring:
             self.layers.append(layer.to(dtype))
             self.spreads.append(spread)
 
-    @torch.no_grad()
     def __call__(self, maps: Sequence[Tensor]) -> Tensor:
         """Each token's score, from the NHWC maps."""
-        levels = [
-            linear(x.flatten(1, 2), *layer) for x, layer in zip(maps, self.layers, strict=True)
-        ]
-        return score_tokens(levels, self.spreads, self.class_bias, self.eps)
+        with torch.no_grad():  # as a decorator, the compiler cannot trace it here
+            pairs = zip(maps, self.layers, strict=True)
+            levels = [linear(x.flatten(1, 2), *layer) for x, layer in pairs]
+            return score_tokens(levels, self.spreads, self.class_bias, self.eps)
 
 
 class Memory:
