@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mcg import Detector
+from mcg import Detector, Run
 from mcg.data import download
 from mcg.data.scenes import scene
 
@@ -98,3 +98,14 @@ def test_ablation_prints_the_three_tables(pipeline, visdrone, tmp_path):
     assert tables[2].count("41.97") == 2  # ours and the paper's
     records = json.loads((tmp_path / "out/tables.json").read_text())
     assert len(records) == 11 and all(record["fps"] > 0 for record in records.values())
+
+
+def test_ingredients_changes_one_setting_in_each_run(pipeline, visdrone, tmp_path):
+    printed = pipeline("ingredients.py", "--data", visdrone, "--only", "recipe", "relative-l1")
+    assert [line.split()[:2] for line in printed.splitlines()] == [
+        ["recipe", "AP"],
+        ["relative-l1", "AP"],
+    ]
+    plain, changed = (Run(tmp_path / "out" / name) for name in ("recipe", "relative-l1"))
+    assert changed.history[0]["relative_l1"] > 0 and "relative_l1" not in plain.history[0]
+    assert changed.recipe | {"loss": plain.recipe["loss"]} == plain.recipe
