@@ -3,12 +3,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import mcg
+from mcg.data import fingerprints
+from mcg.data.dataset import open_dataset
 from mcg.data.scenes import CLASSES
+from mcg.errors import UserError
 from mcg.geometry.size import Size
 from mcg.model.weights import Weights
 from tests.api.own_labels import write_own_labels
+from tests.data.writers import write
+from tests.infer.stand_in import StandIn, exact_detector, exact_weights, painted
 from tests.model.helpers import trained_like
 
 
@@ -45,3 +51,37 @@ def test_precision_and_recall_are_at_the_weights_own_threshold(case, cli):
     assert own.metrics["precision"] > everything["precision"]
     assert own.metrics["AP"] == everything["AP"]
     assert cli(*options, 50)[0] == 2
+
+
+def painted_data(root, names, wrong=()):
+    """Four images of two objects. In the `wrong` ones, the labels lie beside them."""
+    for at in range(4):
+        boxes = [(8 + at, 8, 40 + at, 40), (64, 64 + at, 96, 96 + at)]
+        centres = (np.array(boxes)[:, :2] + 16 + 24 * (at in wrong)) / 128
+        rows = (f"{label} {x} {y} 0.25 0.25\n" for label, (x, y) in enumerate(centres))
+        write(root / f"{at}.txt", "".join(rows))
+        Image.fromarray(painted(128, 128, boxes, [0, 1])).save(root / f"{at}.png")
+    return write(root / "classes.txt", "\n".join(names)).parent
+
+
+def test_a_mapping_scores_a_model_on_other_names(tmp_path):
+    data, detector = painted_data(tmp_path, ["car", "van"]), exact_detector()
+    for classes, ap in ("orange=car,pink=van", 100), ("orange=van,pink=car", 0):
+        assert mcg.evaluate(data, detector, classes=classes).metrics["AP"] == pytest.approx(ap)
+
+
+def test_weights_and_results_are_compared_on_what_was_not_trained_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("mcg.infer.detector.Runner", lambda *_: StandIn(300))
+    data = painted_data(tmp_path / "val", ["orange", "pink"], wrong=[0, 2])
+    known = fingerprints.fingerprints(open_dataset(data).split("val"))[[0, 2]]
+    exact_weights(trained_on=fingerprints.encode(known)).save(weights := tmp_path / "w.safetensors")
+    mcg.predict(weights, data, results := tmp_path / "results", "yolo", draw=False)
+    for one in mcg.compare(data, [weights, results]):
+        assert (one.scores.images, one.metrics["AP"]) == (2, pytest.approx(100))
+    for one in mcg.compare(data, [weights, results], include_trained=True):
+        assert one.scores.images == 4 and 0 < one.metrics["AP"] < 51
+
+
+def test_a_misspelt_choice_is_refused(tmp_path):
+    with pytest.raises(UserError, match="--protocol voc: give one of coco, visdrone"):
+        mcg.evaluate(painted_data(tmp_path, ["orange", "pink"]), exact_detector(), protocol="voc")

@@ -14,6 +14,7 @@ from torchvision.io import decode_jpeg
 
 from mcg import Detector, ops
 from mcg.errors import UserError
+from mcg.images.pixel_rule import PixelRule
 from mcg.infer import reader
 from mcg.infer.predict import predict
 from mcg.infer.runner import MOST_GRAPHS, Runner
@@ -216,3 +217,13 @@ def test_weights_that_overflow_half_precision_run_in_float32(weights, capsys):
     with ops.reference_ops():  # the CPU kernels have no half precision
         assert Runner(model, torch.device("cpu"), torch.float16)(pixels).logits.isfinite().all()
     assert "overflow" in capsys.readouterr().err
+
+
+def test_the_weights_pixel_rule_is_applied(tmp_path):
+    """A range of the image's own would make the dim object as bright as any."""
+    boxes = [(8, 8, 40, 40)]
+    deep = (painted(128, 128, boxes)[..., 0] + np.uint16(3000)).astype(np.uint16)
+    Image.fromarray(deep).save(tmp_path / "a.png")
+    for image in (tmp_path / "a.png", deep):
+        assert_finds(exact_detector(pixel_rule=PixelRule(None, 3000, 3256))(image), boxes)
+        assert not exact_detector(pixel_rule=PixelRule(None, 3000, 3512))(image)

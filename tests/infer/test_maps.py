@@ -8,6 +8,7 @@ import numpy as np
 import pyogrio
 import pytest
 import shapely
+import torch
 from PIL import Image
 from rasterio import Affine
 from rasterio.enums import ColorInterp
@@ -108,6 +109,15 @@ def test_areas_without_data_are_skipped(tmp_path, kind):
     found = detector(write_raster(tmp_path / "a.tif", pixels, **options))
     assert_finds(found, BOXES[shown], LABELS[shown])
     assert sum(detector.runner.batches) == 6  # of 12 tiles
+
+
+def test_a_box_on_no_data_is_no_object(tmp_path):
+    valid = np.full((128, 128), 255, np.uint8)
+    valid[:, 64:] = 0
+    detector, boxes = exact_detector(), [(8, 8, 40, 40), (80, 8, 112, 40)]
+    runner, seen = detector.runner, torch.from_numpy(painted(128, 128, boxes))
+    detector.runner = lambda pixels: runner(seen[None])  # as if it saw something in the grey
+    assert_finds(detector(write_raster(tmp_path / "a.tif", seen.numpy(), mask=valid)), boxes[:1])
 
 
 def test_a_raster_is_resampled_to_the_metres_per_pixel_of_training(tmp_path, capsys):

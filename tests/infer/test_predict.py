@@ -113,7 +113,8 @@ def test_eval_and_compare_take_weights_and_reduced_shards_score_in_original_pixe
     labels.write_text(json.dumps(coco))
     data = "--data", tmp_path / "scenes", "--size", "128", "--json"
     assert json.loads(cli("eval", "--weights", weights, *data)[1])["AR100"] == 100
-    assert "AP" in cli("compare", weights, weights.parent, *data)[1]
+    compared = json.loads(cli("compare", weights, weights.parent, *data)[1])["detectors"]
+    assert [one["AR100"] for one in compared] == [100, 100]
 
     cli("pack", tmp_path / "scenes", tmp_path / "small", "--max-side", "64")
     found = next(detector.candidates(open_dataset(tmp_path / "small").split("val")))
