@@ -103,6 +103,7 @@ def test_rasters_come_to_one_resolution_which_shards_keep(tmp_path):
     ("change", "message"),
     [
         (lambda f: f.update(geometry={"type": "Point", "coordinates": [15, 49]}), "1: is a Point"),
+        (lambda f: f["properties"]["class"] == "pink" and f.pop("type"), "features can be read"),
         (lambda f: f.update(properties={"class": None}), "feature 1: has no class"),
         (lambda f: f.update(properties={"species": "oak"}), "no field named class; it has species"),
         (lambda f: [xy.reverse() for xy in f["geometry"]["coordinates"][0]], "lies on a raster"),

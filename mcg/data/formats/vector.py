@@ -1,11 +1,14 @@
 """Labels drawn on a map: polygons with a class, in GeoJSON, GeoPackage or a shapefile."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from mcg.data.formats.coco_file import parse
 from mcg.data.formats.fields import FLAGS
 from mcg.data.formats.text import is_set
 from mcg.detections.classes import clean_name
@@ -22,6 +25,10 @@ CLASS_FIELDS = "class", "class_name", "label", "category", "name"  # the first t
 ONE_CLASS = "object"  # of labels that have no fields to name one
 _NO_CLASS = {"id", "fid", "objectid", "score", "width_m", "height_m", "area", *FLAGS}
 _POLYGONS = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
+
+
+class _Collection(msgspec.Struct):
+    features: list[msgspec.Raw]
 
 
 class Features(NamedTuple):
@@ -57,6 +64,11 @@ def read_features(path: Path) -> Features:
         raise UserError(f"{path}: cannot be read ({error}). Save it again.") from None
     if geometry is None or not len(geometry):
         raise UserError(f"{path}: holds no features.")
+    if (listed := _listed(path)) > len(geometry):
+        raise UserError(
+            f"{path}: only {len(geometry):,} of its {listed:,} features can be read. Each needs "
+            '"type": "Feature".'
+        )
     if not meta["crs"]:
         raise UserError(f"{path}: has no CRS. Save it with one.")
     shapes = shapely.from_wkb(geometry, on_invalid="fix")
@@ -71,6 +83,14 @@ def read_features(path: Path) -> Features:
         if not name:
             raise UserError(f"{features.place(row)}: has no class. Fill it in.")
     return features
+
+
+def _listed(path: Path) -> int:
+    """How many features a GeoJSON file lists. GDAL skips a malformed one without a word."""
+    with suppress(UserError):  # GDAL reads more than JSON
+        if path.suffix.lower() == ".geojson" and (found := parse(path, _Collection)):
+            return len(found.features)
+    return 0
 
 
 def _names(path: Path, fields: dict[str, NDArray[Any]], count: int) -> list[str]:
