@@ -40,6 +40,7 @@ def evaluate(
     id_offset: int = 0,
     allow_missing: bool = False,
     classes: ClassesLike | None = None,
+    bands: str | Sequence[int] | None = None,
     include_trained: bool = False,
     engine: Engine = "numpy",
     device: str | None = None,
@@ -62,6 +63,7 @@ def evaluate(
         allow_missing: Score an image that has no results file as one with no detections.
         classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
             or van=car,* or a file. By default as in training.
+        bands: Three bands of multi-band TIFFs, such as 4,3,2. By default those of training.
         include_trained: Also score images that a model trained on.
         engine: The implementation of the coco protocol.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
@@ -75,14 +77,15 @@ def evaluate(
         path = _existing(source) if results else locate(source)
         if size and not results:
             Size.parse(size)  # a cheap mistake should not wait for torch
-    elif (size, tile, device, nms_iou) != (None,) * 4:
+    elif (size, tile, device, nms_iou, bands) != (None,) * 5:
         raise UserError(
-            "a Detector has its size, tile, NMS and device. Give them to Detector.load."
+            "a Detector has its size, tile, NMS, bands and device. Give them to Detector.load."
         )
 
     with atomic_folder(Path(out).expanduser()) if out else nullcontext() as scratch:
         models = [] if results else [path if isinstance(source, Path | str) else source.card]
-        scored = scored_images(data, split, models, classes, include_trained, bool(results))
+        bands = bands if isinstance(source, Path | str) else source.pixel_rule.bands
+        scored = scored_images(data, split, models, classes, include_trained, bool(results), bands)
         benchmark = Benchmark(data, split, protocol, engine, threshold, scored)
         if not isinstance(source, Path | str):
             evaluation = evaluate_detector(benchmark, source, "the detector")
@@ -90,7 +93,9 @@ def evaluate(
             label = str(size) if size else None
             evaluation = benchmark.of_results(path, str(source), label, id_offset, allow_missing)
         else:
-            evaluation = evaluate_weights(benchmark, path, str(source), size, device, tile, nms_iou)
+            evaluation = evaluate_weights(
+                benchmark, path, str(source), size, device, tile, nms_iou, bands
+            )
         if scratch:
             from mcg.eval.report import write_report
 
@@ -117,6 +122,7 @@ def compare(
     id_offsets: Sequence[int] = (),
     allow_missing: bool = False,
     classes: ClassesLike | None = None,
+    bands: str | Sequence[int] | None = None,
     include_trained: bool = False,
     device: str | None = None,
 ) -> list[Evaluation]:
@@ -135,6 +141,7 @@ def compare(
         allow_missing: Score an image that has no results file as one with no detections.
         classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
             or van=car,* or a file. By default as in training.
+        bands: Three bands of multi-band TIFFs, such as 4,3,2. By default those of training.
         include_trained: Also score images that a model trained on.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
@@ -152,10 +159,12 @@ def compare(
 
     with atomic_folder(Path(out).expanduser()) if out else nullcontext() as scratch:
         models = list(filter(_is_weights, paths))
-        scored = scored_images(data, split, models, classes, include_trained, len(models) < count)
+        scored = scored_images(
+            data, split, models, classes, include_trained, len(models) < count, bands
+        )
         benchmark = Benchmark(data, split, protocol, threshold=threshold, scored=scored)
         evaluations = [
-            evaluate_weights(benchmark, path, name, size, device)
+            evaluate_weights(benchmark, path, name, size, device, bands=bands)
             if _is_weights(path)
             else benchmark.of_results(path, name, size, offset, allow_missing)
             for path, name, size, offset in zip(paths, names, each_size, offsets, strict=True)
@@ -173,17 +182,20 @@ def evaluate_weights(
     device: str | None,
     tile: int | None = None,
     nms_iou: float | None = None,
+    bands: str | Sequence[int] | None = None,
 ) -> Evaluation:
     at = Size.parse(size) if size else None
 
     from mcg.infer.detector import Detector  # imports torch
 
-    return evaluate_detector(benchmark, Detector.load(weights, at, device, tile, nms_iou), name)
+    detector = Detector.load(weights, at, device, tile, nms_iou, bands)
+    return evaluate_detector(benchmark, detector, name)
 
 
 def evaluate_detector(benchmark: Benchmark, detector: "Detector", name: str) -> Evaluation:
     """Every model that `evaluate` and `compare` score comes through here."""
-    from mcg.runtime.hardware import hardware  # imports torch
+    from mcg.infer.duplicates import remapped  # imports torch
+    from mcg.runtime.hardware import hardware
 
     keep_freed_memory()
     class_map = benchmark.class_map
@@ -192,7 +204,7 @@ def evaluate_detector(benchmark: Benchmark, detector: "Detector", name: str) -> 
     own = class_map.of(detector.classes).classes if class_map else detector.classes
     check_classes(name, own, benchmark.classes, benchmark.labels)
     found = track(detector.candidates(benchmark.split), "Detecting", len(benchmark.labels))
-    found = map(class_map, found) if class_map else found
+    found = (remapped(one, class_map, detector.nms_iou) for one in found)
     evaluation = benchmark.of_detections(list(found), name, detector.setting, detector.threshold)
     about = {"Model": detector.model_name, "Hardware": hardware(detector.device)}
     return replace(evaluation, about=evaluation.about | about)

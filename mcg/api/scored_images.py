@@ -33,13 +33,14 @@ def scored_images(
     classes: ClassesLike | None = None,
     include_trained: bool = False,
     results: bool = False,
+    bands: str | Sequence[int] | None = None,
 ) -> Scored:
     """With `results`, files are scored too, whose class names are not known yet."""
     dataset = open_unchecked(data, None, None if classes is None else ClassMap.parse(classes))
     if split_name(split) != "val":
         dataset.split(split)  # a cheap mistake should not wait for torch
     cards = [_card(model) if isinstance(model, Path) else model for model in models]
-    dataset = _as_trained(dataset, cards, results)
+    dataset = _as_trained(dataset, cards, results, bands)
     trained = _of_all(models, cards, dataset)
     if split_name(split) == "val" and not include_trained and _held_out_of(dataset, cards):
         split = plain.HELD_OUT
@@ -99,8 +100,10 @@ def _card(path: Path) -> "Card":
     return Exported.load(path)
 
 
-def _as_trained(dataset: Dataset, cards: Sequence["Card"], results: bool) -> Dataset:
-    """With the models' own --bands and, unless others are given, their --classes."""
+def _as_trained(
+    dataset: Dataset, cards: Sequence["Card"], results: bool, bands: str | Sequence[int] | None
+) -> Dataset:
+    """With the models' own --bands and --classes, unless others are given."""
     own = [Classes(card.class_names, card.class_ids) for card in cards]
     if class_map := dataset.class_map:
         if not (results and any(old != new for old, new in class_map.pairs)):
@@ -108,7 +111,7 @@ def _as_trained(dataset: Dataset, cards: Sequence["Card"], results: bool) -> Dat
     elif len({card.class_map for card in cards}) == 1 and cards[0].class_map:
         mapped = dataset.listed_classes.names == own[0].names  # as a run's own shards are
         class_map = None if mapped else ClassMap(cards[0].class_map)
-    rule = cards[0].pixel_rule if cards else dataset.pixel_rule
+    rule = (cards[0].pixel_rule if cards else dataset.pixel_rule).with_bands(bands)
     if dataset.format == "raster" and rule not in (AS_IT_IS, dataset.pixel_rule):
         return open_unchecked(dataset.path, None, class_map, rule)  # its chips are cut by the rule
     return dataset.changed(class_map, rule)

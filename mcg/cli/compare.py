@@ -21,6 +21,7 @@ def run(
     id_offset: UseAppendAction[tuple[int, ...]] = (),
     allow_missing: bool = False,
     classes: str | None = None,
+    bands: str | None = None,
     include_trained: bool = False,
     device: str | None = None,
 ) -> None:
@@ -40,6 +41,7 @@ def run(
         allow_missing: Score an image that has no results file as one with no detections.
         classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
             or van=car,* or a file. By default as in training.
+        bands: Three bands of multi-band TIFFs, such as 4,3,2. By default those of training.
         include_trained: Also score images that a model trained on.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
     """
@@ -59,6 +61,7 @@ def run(
         id_offsets=id_offset,
         allow_missing=allow_missing,
         classes=classes,
+        bands=bands,
         include_trained=include_trained,
         device=device,
     )

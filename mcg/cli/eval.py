@@ -20,6 +20,7 @@ def run(
     id_offset: int = 0,
     allow_missing: bool = False,
     classes: str | None = None,
+    bands: str | None = None,
     include_trained: bool = False,
     engine: Literal["numpy", "pycocotools"] = "numpy",
     device: str | None = None,
@@ -44,6 +45,7 @@ def run(
         allow_missing: Score an image that has no results file as one with no detections.
         classes: Keep, drop, merge or rename classes, in the data and in what is detected: car,van
             or van=car,* or a file. By default as in training.
+        bands: Three bands of multi-band TIFFs, such as 4,3,2. By default those of training.
         include_trained: Also score images that a model trained on.
         engine: The implementation of the coco protocol. Both agree; pycocotools is slower.
         device: Where weights run, such as cpu or cuda:1. By default a GPU if there is one.
@@ -64,6 +66,7 @@ def run(
         id_offset=id_offset,
         allow_missing=allow_missing,
         classes=classes,
+        bands=bands,
         include_trained=include_trained,
         engine=engine,
         device=device,

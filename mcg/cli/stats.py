@@ -6,8 +6,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from mcg.errors import UserError
-from mcg.files import check_writable
 from mcg.runtime.console import notice, printable
 
 
@@ -34,33 +32,24 @@ def run(
         bands: The bands to take from multi-band TIFFs, counted from 1, such as 4,3,2.
         weights: Count the images that these weights trained on.
     """
-    from mcg.api.scored_images import trained_on
-    from mcg.data.dataset import open_dataset
+    from mcg.api.statistics import stats
     from mcg.data.shards.store import shown
-    from mcg.data.stats import TINY, measure
+    from mcg.data.stats import TINY
 
-    if min(size, queries) < 1:
-        raise UserError("--size and --queries must be 1 or more.")
-    if out:
-        check_writable(out)
-    dataset = open_dataset(data, classes=classes, bands=bands)
-    known = trained_on(weights) if weights else None
-    stats = measure(dataset.with_pixel_range(), size, queries, known)
-    report = stats.to_json()
+    measured = stats(
+        data, out=out, size=size, queries=queries, classes=classes, bands=bands, weights=weights
+    )
+    report = measured.to_json()
     if json:
         print(dumps(report))
     else:
         print(printable(f"{shown(data)} ({report['format']})"))
         Console(markup=False, emoji=False, highlight=False).print(_table(report, TINY))
         lines = [
-            line for name, split in stats.splits.items() for line in split.problems.lines(name)
+            line for name, split in measured.splits.items() for line in split.problems.lines(name)
         ]
         print(printable("\n".join(lines)) or "No problems found.")
-    if out:
-        from mcg.data.stats_pictures import save_pictures
-
-        notice(f"Wrote {', '.join(map(str, save_pictures(stats, out)))}")
-    elif not json:
+    if not (out or json):
         notice("Add --out DIR for plots and sheets of labelled samples.")
 
 

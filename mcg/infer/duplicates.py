@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mcg.detections import Detections
+from mcg.detections.class_map import ClassMap
 
 NO_NMS = 1.0  # no IoU is above it
 # Boxes of two classes are one object only above this IoU. In VisDrone, where riders sit on bicycles
@@ -35,6 +36,15 @@ def distinct(found: Detections, iou: float, across_classes: bool = False) -> Det
         if keep[first]:
             keep[second] = False
     return found[np.flatnonzero(keep)]
+
+
+def remapped(found: Detections, class_map: ClassMap | None, iou: float) -> Detections:
+    """In the new classes. Where two were merged, their boxes now suppress each other."""
+    if class_map is None:
+        return found
+    classes, labels = class_map.of(found.classes)
+    merges = (labels >= 0).sum() > len(classes)
+    return distinct(class_map(found), iou if merges else NO_NMS)
 
 
 def _overlapping(

@@ -20,6 +20,7 @@ from mcg.images.decode import load_image
 from mcg.images.exif import read_shot
 from mcg.infer.counts import IMAGES, Counts
 from mcg.infer.detector import Detector
+from mcg.infer.duplicates import remapped
 from mcg.infer.inputs import Stream, is_raster, is_video
 from mcg.infer.object_table import FRAME_COLUMNS, MAP_COLUMNS, PHOTO_COLUMNS, object_table
 from mcg.infer.pictures import drawn, save_picture
@@ -223,7 +224,7 @@ class Job:
             notice(str(damage))
 
     def _select(self, found: Detections) -> Detections:
-        return self.plan.classes(found) if self.plan.classes else found
+        return remapped(found, self.plan.classes, self.detector.nms_iou)
 
     @contextmanager
     def _results(self, folder: Path) -> Iterator[Callable[[Item], None]]:

@@ -3,14 +3,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tifffile
+import torch
 from PIL import Image
 
 import mcg
+from mcg.api.statistics import stats
 from mcg.data import fingerprints
 from mcg.data.dataset import open_dataset
 from mcg.data.scenes import CLASSES
 from mcg.errors import UserError
 from mcg.geometry.size import Size
+from mcg.model.heads import Predictions
 from mcg.model.weights import Weights
 from tests.api.own_labels import write_own_labels
 from tests.data.writers import write
@@ -85,3 +89,31 @@ def test_weights_and_results_are_compared_on_what_was_not_trained_on(tmp_path, m
 def test_a_misspelt_choice_is_refused(tmp_path):
     with pytest.raises(UserError, match="--protocol voc: give one of coco, visdrone"):
         mcg.evaluate(painted_data(tmp_path, ["orange", "pink"]), exact_detector(), protocol="voc")
+
+
+def test_merged_classes_suppress_each_other(tmp_path):
+    data, detector = painted_data(tmp_path, ["orange", "pink"]), exact_detector(nms_iou=0.5)
+
+    def twice(pixels, runner=detector.runner):
+        """Each object again, a little aside and as the other class."""
+        logits, cxcywh = (part[:, :2] for part in runner(pixels))
+        both = torch.cat([logits, logits.flip(2) - 1], 1), torch.cat([cxcywh, cxcywh + 0.01], 1)
+        return Predictions(*both)
+
+    detector.runner = twice
+    assert mcg.evaluate(data, detector).metrics["precision"] == 50
+    assert mcg.evaluate(data, detector, classes="orange=x,pink=x").metrics["precision"] == 100
+
+
+def test_the_advice_to_choose_bands_can_be_followed(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("mcg.infer.detector.Runner", lambda *_: StandIn(300))
+    data = painted_data(tmp_path / "val", ["orange", "pink"])
+    for file in data.glob("*.png"):
+        bands = np.array(Image.open(file))[..., [1, 1, 2, 1, 0]]
+        file = file.rename(file.with_suffix(".tif"))
+        tifffile.imwrite(file, bands, photometric="minisblack", planarconfig="contig")
+    exact_weights().save(weights := tmp_path / "w.safetensors")
+    command = "eval", "--data", data, "--weights", weights, "--json"
+    assert "--bands 3,2,1" in cli(*command)[2]
+    assert json.loads(cli(*command, "--bands", "5,4,3")[1])["AP"] == pytest.approx(100)
+    assert stats(data, bands=(5, 4, 3)).to_json()["splits"]["val"]["boxes"] == 8
