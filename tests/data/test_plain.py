@@ -240,3 +240,25 @@ def test_results_are_scored_on_all_images_without_torch(tmp_path):
     scores = json.loads(done.stdout)
     assert (scores["images"], scores["AP"]) == (12, pytest.approx(100))
     assert " torch\n" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["{}-%03d.tar", "{}/%03d.tar"])
+@pytest.mark.parametrize("groups", [("flight1", "field-test"), ("bus", "train")])
+def test_a_flight_or_a_class_is_no_split(tmp_path, name, groups):
+    for group in groups:
+        (tmp_path / name.format(group)).parent.mkdir(exist_ok=True)
+        write_tars(tmp_path, count=2, name=name.format(group))
+    assert {name: len(one) for name, one in open_dataset(tmp_path).splits.items()} == {"all": 4}
+
+
+def test_training_says_which_tars_it_leaves_out(tmp_path, capsys):
+    for group in ("train", "val", "extra"):
+        write_tars(tmp_path, count=2, name=group + "-%03d.tar")
+    assert len(open_dataset(tmp_path).for_training().split("train")) == 2
+    assert "not training on 2 images in tars of no split" in capsys.readouterr().err
+
+
+def test_a_record_of_several_images_is_refused(tmp_path):
+    write_tars(tmp_path, lambda n: [coco(n)[0] | {"image_id": key} for key in (1, 2)], count=1)
+    with pytest.raises(UserError, match="key 0000: has the annotations of several images"):
+        seen(tmp_path)

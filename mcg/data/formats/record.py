@@ -136,6 +136,8 @@ def read_record(
             fields = ((name, value) for name in lists for value in lists[name][box : box + 1])
             degrees[box], flagged[box] = rotation_and_flag(fields, box_place(box))
     elif record.annotations is not None:
+        if len({row.image_id for row in record.annotations} - {None}) > 1:
+            raise UserError(f"{place}: has the annotations of several images. Keep only its own.")
         xywh, degrees, flagged = boxes_of(rows := record.annotations, box_place)
         boxes, labels = xywh_to_xyxy(xywh), [row.category_id for row in rows]
         crowd = [is_set(row.iscrowd) for row in rows]

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from mcg.data.formats.base import FoundDataset, checked_sample
 from mcg.data.formats.record import read_record
-from mcg.data.formats.split_names import split_name
+from mcg.data.formats.split_names import splits_of
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
 from mcg.data.shards.catalog import Contents, catalog, place_of
@@ -21,7 +21,7 @@ from mcg.data.shards.tars import Members, walked
 from mcg.data.split import UNNAMED, Split, SplitPart
 from mcg.errors import UserError
 from mcg.images.decode import IMAGE_SUFFIXES, read_header
-from mcg.runtime.console import notice
+from mcg.runtime.console import counted, notice
 
 FORMAT = "webdataset"
 HELD_OUT = "held-out"  # what to call the end of the training images, where there is no val
@@ -40,17 +40,20 @@ def open_tars(store: Store, files: list[str], version: str | None) -> tuple[Foun
     named = naming(store, tars)
     classes = named.classes
     by_split: dict[str, dict[str, Contents]] = defaultdict(dict)
-    for file, contents in tars.items():
-        stem = _NUMBERING.sub("", PurePosixPath(file).name)
-        by_split[split_name(stem) or _split_of_folder(store, file) or UNNAMED][file] = contents
+    steps = {file: _steps(store, file) for file in tars}
+    by_stem, by_folder = (splits_of((both[at],) for both in steps.values()) for at in (0, 1))
+    for file, (stem, folder) in steps.items():
+        by_split[by_stem[stem,] or by_folder[folder,] or UNNAMED][file] = tars[file]
     splits = {name: PlainSplit(store, name, own, named) for name, own in by_split.items()}
     sums = {name: [(c.samples, c.crc32) for c in own.values()] for name, own in by_split.items()}
     digest = hashlib.sha256(repr([classes.names, classes.ids, sorted(sums.items())]).encode())
     return FoundDataset(FORMAT, classes, splits), digest.hexdigest()
 
 
-def _split_of_folder(store: Store, file: str) -> str | None:
-    return split_name(PurePosixPath(store.locate(file)).parent.name)
+def _steps(store: Store, file: str) -> tuple[str, str]:
+    """What may say which split a tar is: its name without its number, and its folder's."""
+    folder = PurePosixPath(store.locate(file)).parent.name
+    return _NUMBERING.sub("", PurePosixPath(file).name), folder
 
 
 def train_and_val(path: Path | str, splits: Mapping[str, Split]) -> Mapping[str, Split]:
@@ -59,6 +62,8 @@ def train_and_val(path: Path | str, splits: Mapping[str, Split]) -> Mapping[str,
     pool = next((splits[name] for name in pools if name in splits), None)
     if pool is None:
         return splits
+    if (other := splits.get(UNNAMED)) is not None and other is not pool:
+        notice(f"{path}: not training on {counted(len(other), 'image')} in tars of no split.")
     if "val" in splits:
         return {"train": pool, "val": splits["val"]}
     cut = len(pool) - min(-(-len(pool) // 10), MOST_HELD_OUT)
