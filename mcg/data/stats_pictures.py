@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from mcg.data.problems import Problem
 from mcg.data.sample import Sample
 from mcg.data.stats import TINY, Stats
 from mcg.files import atomic_file, mark_output
 from mcg.images.decode import load_image
-from mcg.images.draw import class_colour, draw_boxes
+from mcg.images.draw import class_colour, draw_boxes, font_for
 
 _MOST_CLASSES = 30
 _CELL = (960, 600)
@@ -74,12 +74,11 @@ def plot(stats: Stats) -> Figure:
 def sample_sheet(samples: list[Sample], names: tuple[str, ...]) -> Image.Image:
     width, height = _CELL[0], _CELL[1] + _CAPTION
     sheet = Image.new("RGB", (width * _COLUMNS, height * -(-len(samples) // _COLUMNS)))
-    font = ImageFont.load_default(15)
     for count, sample in enumerate(samples):
         x, y = count % _COLUMNS * width, count // _COLUMNS * height
         sheet.paste(_labelled(sample, names), (x, y + _CAPTION))
         caption = f"{sample.name[-70:]}, {sample.width} x {sample.height}"
-        ImageDraw.Draw(sheet).text((x + 4, y + 5), caption, font=font)
+        ImageDraw.Draw(sheet).text((x + 4, y + 5), caption, font=font_for(caption, 15))
     return sheet
 
 

@@ -54,11 +54,11 @@ def draw_boxes(
     """
     canvas = to_rgb(image).copy()
     pen = ImageDraw.Draw(canvas)
-    font = _font(max(11, round(max(canvas.size) / 110)))
     line = max(1, round(max(canvas.size) / 1200))
     exact = np.asarray(xyxy, np.float64).reshape(-1, 4)
     boxes = np.nan_to_num(exact).clip(0, canvas.size * 2).round().astype(np.int64)
     classes: list[int] = np.asarray(labels, np.int64).tolist()
+    font = font_for("".join(names[c] for c in set(classes)), max(11, round(max(canvas.size) / 110)))
     colour = {c: class_colour(c) if colours is None else colours[c] for c in set(classes)}
 
     # Outlines lie outside their boxes, so that a small object stays whole. First boxes go on top.
@@ -83,7 +83,7 @@ def draw_boxes(
 
 def draw_outline(canvas: Image.Image, points: NDArray[np.floating], caption: str) -> None:
     """Draw a line through two (N, 2) `points`, or a polygon through more, on `canvas` itself."""
-    pen, font = ImageDraw.Draw(canvas), _font(max(11, round(max(canvas.size) / 80)))
+    pen, font = ImageDraw.Draw(canvas), font_for(caption, max(11, round(max(canvas.size) / 80)))
     path, line = [*points.ravel().tolist(), *points[0].tolist()], max(1, max(canvas.size) // 600)
     pen.line(path, "black", line + 2)
     pen.line(path, "white", line)
@@ -152,6 +152,15 @@ def _line_height(font: Font) -> int:
     return round(font.getbbox("Ag")[3]) + 1
 
 
+def font_for(text: str, size: int) -> Font:
+    return _font(size, text.isascii())
+
+
 @cache
-def _font(size: int) -> Font:
-    return ImageFont.load_default(size)
+def _font(size: int, plain: bool) -> Font:
+    if plain:
+        return ImageFont.load_default(size)
+    # Pillow's own font has no accents, Greek or Cyrillic.
+    from matplotlib import get_data_path
+
+    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)

@@ -27,6 +27,11 @@ def test_the_legend_takes_a_free_corner():
     assert drawn.crop((300, 0, 400, 40)).getbbox() is not None
 
 
+def test_accents_and_other_alphabets_have_their_own_letters():
+    drawn = {draw_boxes(BLACK, [[5, 5, 15, 15]], [0], [name]).tobytes() for name in "éñжщλ"}
+    assert len(drawn) == 5
+
+
 def test_no_boxes_and_wild_boxes():
     assert draw_boxes(BLACK, np.zeros((0, 4)), [], ["car"]).getbbox() is None
     wild = [[np.nan] * 4, [-1e30, -5, np.inf, 20], [50, 50, 10, 10]]
