@@ -11,7 +11,7 @@ from mcg.data.dataset import Dataset, open_unchecked
 from mcg.data.fingerprints import decode, seen
 from mcg.data.formats.split_names import split_name
 from mcg.data.shards import plain
-from mcg.data.split import UNNAMED, Split
+from mcg.data.split import POOLS, UNNAMED, Split, training_pool
 from mcg.detections.class_map import ClassesLike, ClassMap
 from mcg.detections.classes import Classes
 from mcg.errors import UserError
@@ -22,8 +22,6 @@ from mcg.runtime.console import notice
 
 if TYPE_CHECKING:
     from mcg.model.weights import Card
-
-_POOLS = ("train", "trainval", UNNAMED)
 
 
 def scored_images(
@@ -46,7 +44,7 @@ def scored_images(
         split = plain.HELD_OUT
     if not len(trained):
         return Scored(dataset, dataset.split(split))
-    pool = next((dataset.splits[name] for name in _POOLS if name in dataset.splits), None)
+    pool = dataset.splits.get(training_pool(dataset.splits) or "")
     # Where the data has no val, its training images hold what a run held out.
     in_pool = split_name(split) == "val" and "val" not in dataset.splits and pool is not None
     chosen: Split = pool if in_pool and pool is not None else dataset.split(split)
@@ -55,7 +53,7 @@ def scored_images(
     known = seen(labels or chosen.stream(range(len(chosen))), trained)
     if not (count := int(known.sum())):
         return Scored(dataset, dataset.split(split)) if in_pool else Scored(dataset, chosen, labels)
-    if include_trained or split_name(split) in _POOLS or split == UNNAMED:
+    if include_trained or split_name(split) in POOLS or split == UNNAMED:
         notice(
             f"{count:,} of these {len(chosen):,} images were trained on, which raises the scores."
         )

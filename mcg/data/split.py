@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +18,14 @@ from mcg.images.decode import image_size
 from mcg.runtime.console import notice
 
 UNNAMED = "all"  # the only split of a data set that does not say what it is for
+POOLS = ("train", "trainval", UNNAMED)  # the splits that may be trained on, in order of preference
 PREVIEWS = 256
+
+
+def training_pool(names: Container[str]) -> str | None:
+    """The split to train on. `trainval` holds val's images too, so it serves only without a val."""
+    pools = (name for name in POOLS if name != "trainval" or "val" not in names)
+    return next((name for name in pools if name in names), None)
 
 
 class Preview(NamedTuple):

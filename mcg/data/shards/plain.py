@@ -18,7 +18,7 @@ from mcg.data.shards.plain_classes import Naming, naming
 from mcg.data.shards.reader import Span, TarSplit
 from mcg.data.shards.store import Store
 from mcg.data.shards.tars import Members, walked
-from mcg.data.split import UNNAMED, Split, SplitPart
+from mcg.data.split import UNNAMED, Split, SplitPart, training_pool
 from mcg.errors import UserError
 from mcg.images.decode import IMAGE_SUFFIXES, read_header
 from mcg.runtime.console import counted, notice
@@ -58,11 +58,10 @@ def _steps(store: Store, file: str) -> tuple[str, str]:
 
 def train_and_val(path: Path | str, splits: Mapping[str, Split]) -> Mapping[str, Split]:
     """Without a val, the last tenth is held out: in one piece, since neighbours are often alike."""
-    pools = ("train", UNNAMED) if "val" in splits else ("train", "trainval", UNNAMED)
-    pool = next((splits[name] for name in pools if name in splits), None)
-    if pool is None:
+    if (name := training_pool(splits)) is None:
         return splits
-    if (other := splits.get(UNNAMED)) is not None and other is not pool:
+    pool = splits[name]
+    if name != UNNAMED and (other := splits.get(UNNAMED)):
         notice(f"{path}: not training on {counted(len(other), 'image')} in tars of no split.")
     if "val" in splits:
         return {"train": pool, "val": splits["val"]}

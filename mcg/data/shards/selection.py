@@ -14,7 +14,7 @@ from mcg.data.formats.sequences import SequenceSplit
 from mcg.data.holdout import hold_out, hold_out_whole
 from mcg.data.problems import Problems
 from mcg.data.sample import Sample
-from mcg.data.split import UNNAMED, Split
+from mcg.data.split import Split, training_pool
 from mcg.data.views import unchanged
 from mcg.errors import UserError
 from mcg.runtime.console import counted, notice
@@ -35,8 +35,7 @@ def select(dataset: Dataset, history: History | None) -> dict[str, Selection]:
         name: Selection(split, list(range(len(split))), split.known_problems())
         for name, split in dataset.splits.items()
     }
-    pools = ("train", UNNAMED) if "val" in plan else ("train", "trainval", UNNAMED)
-    if (pool := next((name for name in pools if name in plan), None)) is None:
+    if (pool := training_pool(plan)) is None:
         return plan
     train = plan.pop(pool)
     if history is not None and (other := dataset.splits.get("other")):
