@@ -70,7 +70,8 @@ class Reader:
         for (_, filled), images in alike.items():
             parts = [pixels[None] for pixels in images.values()]
             joined = torch.cat(parts) if len(parts) > 1 else parts[0]
-            wholes = padded(resize(joined, *filled[::-1]), self.size.height, self.size.width)
+            wholes = resize(joined, *filled[::-1])
+            wholes = padded(wholes, self.size.height, self.size.width, self.tiling.copies)
             wholes = wholes.permute(0, 2, 3, 1)
             for (i, pixels), whole in zip(images.items(), wholes, strict=True):
                 detail = pixels if self._gets_tiles(sources[i]) else None

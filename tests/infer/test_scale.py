@@ -86,3 +86,12 @@ def test_the_whole_frame_invents_no_object_larger_than_training_showed():
     image = painted(768, 384, xyxy)
     assert_finds(detector_of(Inventing)(image), xyxy, tolerance=2.5)
     assert len(detector_of(Inventing, largest_object=None)(image)) == len(xyxy) + 1
+
+
+@pytest.mark.parametrize(("native", "seen"), [(False, 3), (True, 1)])
+def test_copies_fill_a_narrow_frames_padding_but_give_no_boxes(native, seen):
+    detector, xyxy = detector_of(StandIn, native=native), np.array([[12, 40, 28, 56]])
+    image = painted(40, 128, xyxy)
+    *_, view = next(detector.read([image])).views(detector.tiling)
+    assert (StandIn(9)(view.pixels[None]).logits > 0).sum() == seen
+    assert_finds(detector(image), xyxy, tolerance=2.5)

@@ -52,9 +52,9 @@ class EndToEnd(nn.Module):
         logits = rows_of(predictions.logits, ranked.queries)
         sides = torch.stack([torch.scalar_tensor(images.shape[axis]) for axis in (2, 1, 2, 1)])
         xyxy = xyxy * (window[2:] - window[:2]).repeat(2) + window[:2].repeat(2)
-        keep = (xyxy[..., 0] <= sides[0]) & (xyxy[..., 1] <= sides[1])  # not in the padding
-        keep &= (xyxy[..., 2] >= 0) & (xyxy[..., 3] >= 0)
-        xyxy = xyxy.minimum(sides).relu()
+        x, y = ((xyxy[..., :2] + xyxy[..., 2:]) / 2).unbind(2)  # must not lie in the padding
+        keep = (x > -0.5) & (y > -0.5) & (x < sides[0] + 0.5) & (y < sides[1] + 0.5)
+        xyxy = xyxy.minimum(sides).relu() * keep[..., None]  # an empty box suppresses none
         if self.nms_iou < NO_NMS:
             keep &= distinct_mask(xyxy, labels, self.nms_iou)
         # Shapes are fixed, so a dropped box goes to the end with a score of 0.

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 from mcg.images.pixels import GREY, resize
 from mcg.infer.tiling.tiles import Tiling, grid
+
+GUTTER = 4  # pixels between an image and its copy, so that no object seems to span both
 
 
 class View(NamedTuple):
@@ -60,7 +63,7 @@ class Frame(NamedTuple):
         for number, (side, window) in enumerate(tiles, 1):
             left, top, right, bottom = window.tolist()
             part = self.detail[:, top:bottom, left:right]
-            part = padded(part, bottom - top, right - left)
+            part = padded(part, bottom - top, right - left, tiling.copies)
             original = _centred(window, stored) * np.tile(frame[2:], 2) / np.tile(stored, 2)
             pixels = resize(part, height, width).permute(1, 2, 0)
             yield View(pixels, original, frame, last=number == len(tiles), tile=side)
@@ -71,11 +74,26 @@ def _centred(window: NDArray[np.int64], image: NDArray[np.int64]) -> NDArray[np.
     return window - np.tile((window[2:] - window[:2] - image).clip(0) // 2, 2)
 
 
-def padded(pixels: Tensor, height: int, width: int) -> Tensor:
-    """As in training, grey fills what an image leaves of the input.
+def padded(pixels: Tensor, height: int, width: int, copies: int) -> Tensor:
+    """The image in the middle, up to so many copies of it on each side, and grey around each.
 
-    The image is centred, since the network learns what to expect at each place.
+    With grey alone, all the queries would crowd on part of the input, unlike in training, and
+    scores would suffer. The image is centred, as the network learns what to expect at each place.
     """
-    across, down = width - pixels.shape[-1], height - pixels.shape[-2]
-    missing = across // 2, across - across // 2, down // 2, down - down // 2
-    return F.pad(pixels, missing, value=GREY) if any(missing) else pixels
+    if pixels.shape[-2:] == (height, width):
+        return pixels
+    for axis, wanted in (-2, height), (-1, width):
+        length = pixels.shape[axis]
+        places = torch.arange(wanted, device=pixels.device) - (wanted - length) // 2
+        places = within_copy(places, length, copies)
+        with_grey = F.pad(pixels, (0, 0, 0, 1) if axis == -2 else (0, 1), value=GREY)
+        pixels = with_grey.index_select(
+            axis, places.where((places >= 0) & (places < length), length)
+        )
+    return pixels
+
+
+def within_copy(places: Tensor, length: int | Tensor, copies: int) -> Tensor:
+    """Positions from the image's start, as positions in the copy that they fall on, if any."""
+    period = length + GUTTER
+    return places - (places // period).clamp(-copies, copies) * period

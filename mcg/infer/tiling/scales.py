@@ -32,6 +32,8 @@ class Joiner:
         """One result for each frame."""
         scales: dict[float, list[Seen]] = defaultdict(list)
         for view, found in seen:
+            centres = (found.xyxy[:, :2] + found.xyxy[:, 2:]) / 2
+            found = found[((centres > -0.5) & (centres < view.frame[2:] + 0.5)).all(1)]  # no copy
             if scales or not view.last:  # a weaker piece may complete a box
                 weakest = min(TRUSTED * self.least, self.threshold)
                 scales[view.tile].append(Seen(view.window, found[found.scores >= weakest]))

@@ -31,6 +31,7 @@ class Tiling:
     above: float = math.inf  # frames longer than this get tiles
     adaptive: bool = False  # coarser tiles and the whole frame compete with those of `side`
     largest: float = math.inf  # the longest side of an object that training could have shown
+    copies: int = 1  # of a frame, on each side of it, that fill its padding
 
     @staticmethod
     def choose(card: Card, tile: int | None) -> "Tiling":
@@ -44,6 +45,8 @@ class Tiling:
         if aspects := (tiling.aspect,) * 3 if card.native else card.aspects:
             least, usual, most = aspects
             tiling = Tiling(size, usual, (least / SHAPE_SLACK, most * SHAPE_SLACK))
+        if card.native:  # its training showed small images on grey
+            tiling = replace(tiling, copies=0)
         length = card.usual_side or card.longest_side
         if length and card.largest_object:
             tiling = replace(tiling, largest=card.largest_object * length)
