@@ -23,7 +23,7 @@ from mcg.runtime.console import notice
 
 # These keep their own `forward`, so edits to them hold. Only their children are folded.
 CONTAINERS = (RTDETR, Resized, Backbone, Neck, nn.Sequential, nn.ModuleList)
-# What rounding explains, as a fraction of a block's output. float32 may be TF32 on a GPU.
+# What rounding explains, as a fraction of a block's output. A program may have allowed TF32.
 TOLERANCE = {torch.float64: 1e-8, torch.float32: 5e-3, torch.float16: 2e-2, torch.bfloat16: 6e-2}
 # How a rule fails on a block that it does not know.
 FAILURES = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
@@ -59,6 +59,17 @@ def every_token(model: nn.Module) -> Iterator[None]:
             selection.queries = queries
 
 
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """It would round a plain block's convolutions, but not the products that replace them."""
+    conv: Any = torch.backends.cudnn.conv
+    before, conv.fp32_precision = conv.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        conv.fp32_precision = before
+
+
 @torch.no_grad()
 def agreeing(
     model: nn.Module, rules: Rules, images: Tensor, dtype: torch.dtype
@@ -73,7 +84,7 @@ def agreeing(
         calls[block] = _each(inputs, torch.clone), _each(output, torch.clone)
 
     folded, differing = {}, []
-    with every_token(model):
+    with every_token(model), _without_tf32():
         with ExitStack() as hooks:
             for block in ruled.values():
                 hooks.enter_context(block.register_forward_hook(record))
