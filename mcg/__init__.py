@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from mcg import ops
     from mcg.api.evaluation import compare, evaluate
     from mcg.api.exporting import export, export_folder
+    from mcg.api.statistics import stats
     from mcg.api.training import fit
+    from mcg.data.shards.pack import pack
     from mcg.detections import Detections
     from mcg.infer.detector import Detector
     from mcg.infer.geo.windows import detect_raster
@@ -30,7 +32,9 @@ __all__ = [
     "export_folder",
     "fit",
     "ops",
+    "pack",
     "predict",
+    "stats",
 ]
 
 # Resolved on first use, so that the command line starts without importing torch.
@@ -46,7 +50,9 @@ _HOMES = {
     "export": "mcg.api.exporting",
     "export_folder": "mcg.api.exporting",
     "fit": "mcg.api.training",
+    "pack": "mcg.data.shards.pack",
     "predict": "mcg.infer.predict",
+    "stats": "mcg.api.statistics",
 }
 
 
