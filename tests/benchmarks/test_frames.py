@@ -25,8 +25,8 @@ FLOOR = 0.9
 FRAMES = {
     "portrait crop": (430, HEIGHT, 1),
     "portrait camera": (HEIGHT, WIDTH, 1),
-    **{f"{n}x the ground": (round(n * WIDTH), round(n * HEIGHT), 1) for n in (1.5, 2, 6)},
-    **{f"{n}x the pixels": (WIDTH, HEIGHT, n) for n in (1.5, 2, 6)},
+    **{f"{n}x the ground": (round(n * WIDTH), round(n * HEIGHT), 1) for n in (1.5, 2, 3, 6)},
+    **{f"{n}x the pixels": (WIDTH, HEIGHT, n) for n in (1.5, 2, 3, 6)},
 }
 
 

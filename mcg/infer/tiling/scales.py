@@ -4,7 +4,6 @@ A frame twice as long as the training images may show four times the ground, or 
 finer pixels. Its size does not tell which, so the model looks at it both ways.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from mcg.infer.tiling.frames import View
 from mcg.infer.tiling.seams import TRUSTED, WITHIN_VIEW, Seen, merge
 from mcg.infer.tiling.tiles import Tiling
 
-HARMLESS_ZOOM = 2  # over the whole frame: small objects gain from it, and few are invented
+HARMLESS_ZOOM = 2.1  # over the whole frame: small objects gain from it, and few are invented
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,7 @@ class Joiner:
 
     def _join(self, scales: dict[float, list[Seen]], last: View) -> Detections:
         whole = Seen(last.frame, scales[0][0].found).clipped()
-        choices = [*sorted(side for side in scales if side), 0]  # a tie goes to the finest
-        side = choices[0]
-        if self.tiling.adaptive:
-            side = max(choices, key=lambda side: self._evidence(scales[side], last))
+        side = self._best_side(scales, last) if self.tiling.adaptive else max(scales)
         if not side:
             return whole.found
         largest = self.tiling.largest * max(1, side / self.tiling.side)
@@ -60,12 +56,22 @@ class Joiner:
         kept = plausible & (whole.found.scores >= TRUSTED * self.least)
         return merge(tiles, Seen(whole.window, whole.found[kept]))
 
-    def _evidence(self, views: list[Seen], last: View) -> float:
-        """The sum of the squares of how far the boxes' scores lie above the threshold.
+    def _best_side(self, scales: dict[float, list[Seen]], last: View) -> float:
+        """From the whole frame, whose side is 0, to finer tiles that find enough more.
 
-        Tiles that enlarge objects far too much give many false alarms, each barely confident. So
-        confidence counts twice, and a scale that takes many views must win by more.
+        Tiles that enlarge objects far too much give many false alarms. So a finer scale must win
+        by as much as it enlarges the best one so far.
         """
+        best, most, best_zoom = 0.0, self._evidence(scales[0], last), 1.0
+        for side in sorted(scales.keys() - {0}, reverse=True):
+            window, evidence = scales[side][0].window, self._evidence(scales[side], last)
+            zoom = float((last.frame[2:] / (window[2:] - window[:2])).clip(1).prod()) ** 0.5
+            if evidence >= most * (1 if zoom <= HARMLESS_ZOOM else zoom / best_zoom):
+                best, most, best_zoom = side, evidence, zoom
+        return best
+
+    def _evidence(self, views: list[Seen], last: View) -> float:
+        """The sum of the squared scores above the threshold, in which weak alarms count little."""
         windows = np.array([view.window for view in views])
         total = 0.0
         for window, found in views:
@@ -75,5 +81,4 @@ class Joiner:
             centres = (found.xyxy[:, None, :2] + found.xyxy[:, None, 2:]) / 2
             showing = ((windows[:, :2] <= centres) & (centres <= windows[:, 2:])).all(2).sum(1)
             total += float(((found.scores - self.threshold) ** 2 / showing.clip(1)).sum())
-        zoom = (last.frame[2:] / (windows[0, 2:] - windows[0, :2])).clip(1).prod() ** 0.5
-        return total / math.sqrt(max(1, zoom / HARMLESS_ZOOM))
+        return total
