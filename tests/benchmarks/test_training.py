@@ -27,7 +27,7 @@ def test_images_per_second_and_memory(benchmark, mini, tmp_path, batch, floor):
     benchmark.pedantic(train, (mini, tmp_path, recipe, options))
     speed = median(line["images_per_second"] for line in read_log(tmp_path) if "loss" in line)
     gibibytes = torch.cuda.max_memory_allocated() / 2**30
-    benchmark.extra_info.update(images_per_second=speed, gibibytes=gibibytes)
+    benchmark.extra_info.update(images_per_second=speed, gibibytes=gibibytes, source="JPEG shards")
     assert speed >= floor and gibibytes <= 6.5, f"{speed:.0f} images/s in {gibibytes:.1f} GiB"
 
 

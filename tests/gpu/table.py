@@ -44,12 +44,17 @@ def races(record, labels):
 
 
 def training(record):
-    for name, one in starting(record, "test_images_per_second_and_memory"):
-        batch = re.findall(r"\[(\d+)", name)[0]
-        yield (
-            f"Training at 640 from JPEG shards makes {one['images_per_second']:.0f} images/s "
-            f"at batch {batch}, in {one['gibibytes']:.1f} GiB."
-        )
+    found = starting(record, "test_images_per_second_and_memory")
+    speeds = [
+        f"{one['images_per_second']:.0f} images/s at batch {re.findall('[0-9]+', name)[0]} "
+        f"({one['gibibytes']:.2f} GiB)"
+        for name, one in found
+    ]
+    return (
+        f"Training at 640 from {found[0][1]['source']} makes {' and '.join(speeds)}."
+        if found
+        else ""
+    )
 
 
 def origin(record):
@@ -69,7 +74,7 @@ def jobs(record):
 
 def pages(record):
     """Each page's text with the record in it."""
-    speeds = "\n".join(training(record))
+    speeds = training(record)
     headlines = "\n".join(races(record, HEADLINES)), f"{speeds}\n{origin(record)}"
     table = (
         origin(record),
