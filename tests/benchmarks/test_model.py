@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from copy import deepcopy
-from dataclasses import replace
 from itertools import product
 from unittest.mock import patch
 
