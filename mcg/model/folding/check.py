@@ -62,7 +62,8 @@ def every_token(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """It would round a plain block's convolutions, but not the products that replace them."""
-    conv: Any = torch.backends.cudnn.conv
+    cudnn: Any = torch.backends.cudnn  # whose settings are not typed
+    conv = cudnn.conv
     before, conv.fp32_precision = conv.fp32_precision, "ieee"
     try:
         yield
