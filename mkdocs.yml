@@ -20,6 +20,7 @@ plugins:
         python:
           paths: [.]
           options:
+            allow_inspection: false  # or it would load every build of the ops at once
             heading_level: 3
             members_order: source
             merge_init_into_class: true
