@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,14 @@ def real_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("no real VisDrone data beside the checkout")
     return SHARED_DATA
+
+
+@pytest.fixture
+def ctrl_c():
+    """Python's usual handler, which a shell's background job does not get."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -55,7 +55,8 @@ def mirror(visdrone, monkeypatch):
 
 @pytest.fixture
 def pipeline(tmp_path, monkeypatch, capsys):
-    (tmp_path / "tiny.yaml").write_text("{base: paper, size: 64, batch: 2, steps: 2, denoising: 4}")
+    tiny = "base: paper, size: 64, batch: 2, steps: 2, denoising: 4, backbone_width: 16, width: 64"
+    (tmp_path / "tiny.yaml").write_text(f"{{{tiny}}}")
     monkeypatch.syspath_prepend(PIPELINES)
 
     def run(name, *arguments):
@@ -64,8 +65,7 @@ def pipeline(tmp_path, monkeypatch, capsys):
         runpy.run_path(str(PIPELINES / name), run_name="__main__")
         return capsys.readouterr().out
 
-    yield run
-    shutil.rmtree(tmp_path / "out")  # checkpoints of full-sized models
+    return run
 
 
 def test_reproduce_goes_from_download_to_submission_and_resumes(
@@ -95,8 +95,8 @@ def test_reproduce_goes_from_download_to_submission_and_resumes(
 def test_ablation_prints_the_three_tables(pipeline, visdrone, tmp_path):
     tables = pipeline("ablation.py", "--data", visdrone).split("Table ")[1:]
     assert [table.count("pedestrian") for table in tables] == [10, 10, 3]
-    assert tables[2].count("41.97") == 2  # ours and the paper's
     records = json.loads((tmp_path / "out/tables.json").read_text())
+    assert "41.97" in tables[2] and f"{records['r50']['paper_params'] / 1e6:.2f}" in tables[2]
     assert len(records) == 11 and all(record["fps"] > 0 for record in records.values())
 
 

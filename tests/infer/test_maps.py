@@ -160,6 +160,7 @@ def test_a_map_without_objects_gives_an_empty_layer(tmp_path, format):
     assert pyogrio.read_info(tmp_path / f"out/a.{format}")["features"] == 0
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_keeps_the_objects_so_far(tmp_path):
     detector = exact_detector()
     runner, detector.batch = detector.runner, 4
