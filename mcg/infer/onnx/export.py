@@ -52,7 +52,7 @@ class EndToEnd(nn.Module):
         logits = rows_of(predictions.logits, ranked.queries)
         sides = torch.stack([torch.scalar_tensor(images.shape[axis]) for axis in (2, 1, 2, 1)])
         xyxy = xyxy * (window[2:] - window[:2]).repeat(2) + window[:2].repeat(2)
-        x, y = ((xyxy[..., :2] + xyxy[..., 2:]) / 2).unbind(2)  # must not lie in the padding
+        x, y = ((xyxy[..., i] + xyxy[..., i + 2]) / 2 for i in (0, 1))  # not in the padding
         keep = (x > -0.5) & (y > -0.5) & (x < sides[0] + 0.5) & (y < sides[1] + 0.5)
         xyxy = xyxy.minimum(sides).relu() * keep[..., None]  # an empty box suppresses none
         if self.nms_iou < NO_NMS:
