@@ -169,7 +169,7 @@ def test_training_step(race, device, images, size, peer):
             for _ in range(EAGER_STEPS):
                 step(batch, schedule)
         if peer == "reference ops":
-            plain = Trainer(build_model("mcg"), recipe, world)
+            plain = ops.reference_ops()(Trainer)(build_model("mcg"), recipe, world)
             theirs, floor = ops.reference_ops()(lambda: plain.step(batch, schedule)), 1
         else:
             call = transformers_step(batch)

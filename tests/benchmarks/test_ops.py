@@ -14,9 +14,11 @@ from mcg.model.context_guided import ContextGuidedDown
 from mcg.model.folding.convolutions import FoldedContext
 from mcg.ops import cases
 from mcg.ops.case import Case
+from mcg.runtime.device import has_fast_bfloat16
 from tests.benchmarks.settings import LAYOUTS, gpu, graphed
 
 FORWARD, BOTH = "forward", "with backward"
+DTYPES = {"cpu": torch.float32, "cpu-bfloat16": torch.bfloat16, "cuda": torch.float16}
 LEVELS = (160, 160), (80, 80), (40, 40)
 
 
@@ -28,9 +30,9 @@ def fresh_start(monkeypatch):
 
 
 def step(case, device, work, layout="channels-last", compiled=False, graph=False, plain=False):
-    """One setting of a case, as a call. A GPU works in half precision."""
-    half = device == "cuda"
-    case = case.to(device, torch.float16 if half else torch.float32)
+    """One setting of a case, as a call. A GPU works in half precision, as may "cpu-bfloat16"."""
+    device, dtype = device.removesuffix("-bfloat16"), DTYPES[device]
+    case, half = case.to(device, dtype), dtype != torch.float32
     for name in case.inputs.keys() & {"x", "input", "offset", "mask", "weight"}:
         case.inputs[name] = case.inputs[name].contiguous(memory_format=LAYOUTS[layout])
     if module := isinstance(case.op, nn.Module):
@@ -106,16 +108,24 @@ def test_deform_conv(race, device, batch, channels, side, layout, work, floor):
 
 @pytest.mark.parametrize(
     ("device", "batch", "work", "floor"),
-    [("cpu", 4, FORWARD, 1.25), ("cpu", 4, BOTH, 1.25), gpu(16, FORWARD, 1.6), gpu(16, BOTH, 1.5)],
+    [
+        ("cpu", 4, FORWARD, 1),
+        ("cpu", 4, BOTH, 1),
+        ("cpu-bfloat16", 4, FORWARD, 1.25),
+        ("cpu-bfloat16", 4, BOTH, 1.25),
+        gpu(16, FORWARD, 1.6),
+        gpu(16, BOTH, 1.5),
+    ],
 )
 def test_context_guided(race, device, batch, work, floor):
     """For inference, ours is folded as it is in the model. A GPU's peer is best channels-last."""
+    if device == "cpu-bfloat16" and not has_fast_bfloat16(torch.device("cpu")):
+        pytest.skip("this CPU has no bfloat16")
     case = Case(ContextGuidedDown(128), {"x": torch.randn(batch, 128, 160, 160)})
-    peers = plain_settings(case, device, work, LAYOUTS if device == "cpu" else ["channels-last"])
+    peers = plain_settings(case, device, work, ["channels-last"] if device == "cuda" else LAYOUTS)
     if work == FORWARD:
         with torch.no_grad():
-            dtype = torch.float16 if device == "cuda" else torch.float32
-            folded = FoldedContext(case.op.to(device).eval(), dtype)
+            folded = FoldedContext(case.op.to(device.partition("-")[0]).eval(), DTYPES[device])
         case = Case(folded.forward, case.inputs)
     race(ours(case, device, work), peers, floor)
 

@@ -111,29 +111,32 @@ class FoldedContext(nn.Module):
     def __init__(self, plain: ContextGuidedDown, dtype: torch.dtype) -> None:
         super().__init__()
         down, reduce = (conv_with_norm(one.conv, one.norm) for one in (plain.down, plain.reduce))
-        self.down, self.reduce = (
-            FoldedConv(down[0], None, dtype, stride=2),
-            FoldedConv(reduce[0], None, dtype),
-        )
-        self.tables = affine_table(down[1]), affine_table(reduce[1])
+        self.first: Tensor | None
+        if native.on_gpu(down[0]):  # the kernels add each bias and apply SiLU as they load
+            self.down = FoldedConv(down[0], None, dtype, stride=2)
+            self.reduce = FoldedConv(reduce[0], None, dtype)
+            self.first = affine_table(down[1])
+            self.last = affine_table(reduce[1]), ACTIVATIONS["silu"]
+        else:  # oneDNN does that as it writes
+            self.down = FoldedConv(*down, dtype, "silu", stride=2)
+            self.reduce = FoldedConv(*reduce, dtype, "silu")
+            self.first = None
+            self.last = affine_table(torch.zeros_like(reduce[1])), ACTIVATIONS[None]
         self.filters = context_guided.joint_filters(plain.local, plain.surround, plain.joint_norm)
         self.gate = context_guided.gate_parameters((plain.squeeze, plain.excite))
 
     def forward(self, x: Tensor) -> Tensor:
-        options = self.gate, ACTIVATIONS["silu"], 1, False
-        return to_nchw(normalize(self._reduced(x), None, None, self.tables[1], [], *options)[0]).to(
-            x.dtype
-        )
+        table, activation = self.last
+        gated = normalize(self._reduced(x), None, None, table, [], self.gate, activation, 1, False)
+        return to_nchw(gated[0]).to(x.dtype)
 
     def ungated(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The map before its gate, which saves a pass, and the gate's factors."""
         reduced = self._reduced(x)
-        return to_nchw(reduced), epilogue_gate_(
-            reduced, self.tables[1], ACTIVATIONS["silu"], self.gate
-        )
+        return to_nchw(reduced), epilogue_gate_(reduced, *self.last, self.gate)
 
     def _reduced(self, x: Tensor) -> Tensor:
-        joint = depthwise_silu(to_nhwc(storable(self.down(x))), self.tables[0], self.filters)
+        joint = depthwise_silu(to_nhwc(storable(self.down(x))), self.first, self.filters)
         return to_nhwc(storable(self.reduce(to_nchw(joint))))
 
 
