@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from statistics import median
 
@@ -49,10 +50,12 @@ def originals(real_data, tmp_path_factory):
     ("max_side", "for_gpu", "floor"), [(None, False, 140), (768, False, 300), (None, True, 900)]
 )
 def test_images_per_second_on_a_core(
-    benchmark, originals, recipe, tmp_path, max_side, for_gpu, floor
+    benchmark, request, originals, recipe, tmp_path, max_side, for_gpu, floor
 ):
     """CPU time of reading and augmenting. `for_gpu` leaves out what the GPU then does."""
     keep_freed_memory()
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # as in a worker
     dataset = (
         pack(originals.path, tmp_path, max_side=max_side, quality=75) if max_side else originals
     )
