@@ -80,10 +80,9 @@ def padded(pixels: Tensor, height: int, width: int, copies: int) -> Tensor:
     With grey alone, all the queries would crowd on part of the input, unlike in training, and
     scores would suffer. The image is centred, as the network learns what to expect at each place.
     """
-    if pixels.shape[-2:] == (height, width):
-        return pixels
     for axis, wanted in (-2, height), (-1, width):
-        length = pixels.shape[axis]
+        if (length := pixels.shape[axis]) == wanted:
+            continue
         places = torch.arange(wanted, device=pixels.device) - (wanted - length) // 2
         places = within_copy(places, length, copies)
         with_grey = F.pad(pixels, (0, 0, 0, 1) if axis == -2 else (0, 1), value=GREY)
